@@ -1,0 +1,107 @@
+"""What the benchmarks share. A corpus is a folder with one subfolder of `.jsonl.zst` files for each partition."""
+
+import argparse
+import io
+import json
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import psutil
+import pyarrow as pa
+
+from data_assets.cli.environment import silence_telemetry
+
+Result = TypeVar("Result")
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    silence_telemetry()
+    result = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    result.add_argument("corpus", type=lambda text: Path(text).absolute())
+    return result
+
+
+def corpus_files(corpus: Path) -> list[Path]:
+    return sorted(corpus.rglob("*.jsonl.zst"))
+
+
+def read_records(file: Path) -> Iterator[dict[str, Any]]:
+    with io.BufferedReader(pa.input_stream(file), 1 << 20) as lines:
+        yield from map(msgspec.json.decode, lines)
+
+
+def corpus_sources(corpus: Path) -> dict[str, dict[str, Any]]:
+    return {path.name: {"path": str(path), "language": path.name} for path in sorted(corpus.iterdir()) if path.is_dir()}
+
+
+def write_config(folder: Path, **sections: Any) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "data_assets.yaml").write_text(json.dumps(sections))
+    return folder / "data_assets.yaml"
+
+
+@contextmanager
+def project(**sections: Any) -> Iterator[Path]:
+    """A config file in a temporary folder, which also gets the store."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield write_config(Path(folder), **sections)
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_bytes: int  # The highest sum of resident memory over the process and its descendants.
+    output: str
+
+
+def run(*command: str | Path) -> Run:
+    """Time a whole process."""
+    started = time.perf_counter()
+    process = psutil.Popen([str(word) for word in command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    sums, ended = [0], threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(0.1):
+            with suppress(psutil.Error):
+                sums.append(sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+
+    threading.Thread(target=watch, daemon=True).start()
+    output, errors = process.communicate()
+    ended.set()
+    if process.returncode:
+        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{errors}")
+    return Run(time.perf_counter() - started, max(sums), output)
+
+
+def data_assets(config: Path, *arguments: str) -> Run:
+    return run(sys.executable, "-m", "data_assets", *arguments, "-c", config)
+
+
+def text_bytes(config: Path) -> int:
+    return int(json.loads(data_assets(config, "sql", "--json", "SELECT sum(bytes) AS n FROM documents").output)[0]["n"])
+
+
+def timed(work: Callable[[], Result]) -> tuple[float, Result]:
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def print_row(*cells: object) -> None:
+    """A row of a Markdown table, printed as soon as it is measured."""
+    print("| " + " | ".join(f"{c:,.2f}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
+
+
+def print_header(headers: Sequence[str]) -> None:
+    print()
+    print_row(*headers)
+    print_row(*["---"] * len(headers))

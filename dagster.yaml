@@ -1,0 +1,1 @@
+data_assets/orchestration/dagster.yaml

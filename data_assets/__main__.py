@@ -1,0 +1,3 @@
+from data_assets.cli.main import main
+
+main()

@@ -1,0 +1,73 @@
+"""What `build` and `demo` share: plan, run, record in Dagster, and sum up."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from data_assets.cli.display import console
+from data_assets.cli.overview import asset_table, state_line
+from data_assets.cli.progress import BuildProgress
+from data_assets.errors import UserError
+from data_assets.orchestration.home import recorded_manifests
+from data_assets.pipeline.build import Build, Outcome, request_retraining, retire_leftovers
+from data_assets.pipeline.plan import Plan, make_plan
+from data_assets.pipeline.project import Project
+
+_ALL_FRESH = "Everything is fresh."
+
+
+def run_build(
+    config_file: Path,
+    assets: Sequence[str] = (),
+    partitions: Sequence[str] = (),
+    *,
+    retrain: bool = False,
+    dry_run: bool = False,
+) -> None:
+    project = Project(config_file)
+    targets = project.nodes(assets, partitions)
+    refitted = [node for node in targets if retrain and project.is_fitted(node.asset)]
+    if retrain and not refitted:
+        fitted = ", ".join(filter(project.is_fitted, project.stages))
+        raise UserError(f"--retrain applies to the selected assets, and none is fitted. Select one of: {fitted}.")
+    if dry_run:
+        plan = make_plan(project, targets, refitted)
+        lines = [state_line(node, plan.states[node]) for node in plan.stale]
+        console().print(*(lines if lines else (_ALL_FRESH,)), sep="\n")
+        return
+
+    request_retraining(project, refitted)
+    retire_leftovers(project)
+    plan = make_plan(project, targets)
+    manifests = {state.manifest.id for state in plan.states.values() if state.manifest}
+    if not plan.stale and manifests <= recorded_manifests(project.store):
+        console().print(_ALL_FRESH)
+        return
+
+    outcomes = _execute(project, plan)
+    order = list(project.stages)
+    outcomes.sort(key=lambda outcome: order.index(outcome.node.asset))
+    console().print(asset_table({outcome.node: outcome.state for outcome in outcomes}))
+    if failed := [str(outcome.node) for outcome in outcomes if outcome.state.condition == "failed"]:
+        raise UserError(f"{', '.join(failed)} failed, as shown above. {_held_back(outcomes)}".strip())
+
+
+def _execute(project: Project, plan: Plan) -> list[Outcome]:
+    outcomes = []
+    with BuildProgress() as progress, Build(project, plan, progress.advance) as build:
+        from data_assets.orchestration.recording import record_build  # Slow, so the workers are started first.
+
+        def shown() -> Iterator[Outcome]:
+            for outcome in build:
+                progress.finish(outcome)
+                outcomes.append(outcome)
+                yield outcome
+
+        record_build(project, shown())
+    return outcomes
+
+
+def _held_back(outcomes: Sequence[Outcome]) -> str:
+    waiting = [str(outcome.node) for outcome in outcomes if outcome.blocked_by and not outcome.node.partition]
+    if not waiting:
+        return ""
+    return f"Fitting {', '.join(waiting)} needs every partition: mend that one, or leave it out with `train_on`."

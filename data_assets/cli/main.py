@@ -1,0 +1,30 @@
+"""The entry point. Each module in `commands/` holds one command, named as the module is."""
+
+import importlib
+import pkgutil
+import sys
+
+import click
+
+from data_assets.cli import commands
+from data_assets.cli.environment import silence_telemetry
+from data_assets.cli.text import printable
+from data_assets.errors import UserError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="data-assets")
+def cli() -> None:
+    """Turn raw text and code into checked, versioned training data."""
+    silence_telemetry()
+
+
+for _module in pkgutil.iter_modules(commands.__path__):
+    cli.add_command(getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), _module.name))
+
+
+def main() -> None:
+    try:
+        cli(prog_name="data-assets")
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {printable(str(error))}")

@@ -1,0 +1,45 @@
+"""A query's result on standard output."""
+
+import json
+import sys
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from data_assets.cli.display import console, table
+
+_SHOWN_ROWS = 200
+_SHOWN_CHARACTERS = 200
+_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+
+
+def print_json(result: pa.Table) -> None:
+    separator = ""
+    sys.stdout.write("[")
+    for batch in result.to_batches(1000):
+        for row in batch.to_pylist():
+            # Through `json` for its ASCII output, in which no document's bytes can steer a terminal.
+            sys.stdout.write(separator + json.dumps(msgspec.json.decode(_encoder.encode(row))))
+            separator = ",\n"
+    sys.stdout.write("]\n")
+
+
+def print_table(result: pa.Table) -> None:
+    shown = result.slice(0, _SHOWN_ROWS)
+    rows = zip(*(map(_cell, column.to_pylist()) for column in shown.columns), strict=True)
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    numeric = [field.name for field in result.schema if any(is_kind(field.type) for is_kind in kinds)]
+    console().print(table(result.column_names, rows, numeric))
+    if len(result) > _SHOWN_ROWS:
+        console(stderr=True).print(f"These are the first {_SHOWN_ROWS} of {len(result):,} rows; --json prints all.")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.hex()
+    text = "NULL" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    if isinstance(value, int | Decimal) or len(text) <= _SHOWN_CHARACTERS:
+        return text.replace("\n", "\\n")
+    return text[:_SHOWN_CHARACTERS].replace("\n", "\\n") + "…"

@@ -1,0 +1,44 @@
+"""What `status` prints."""
+
+from typing import Any
+
+from data_assets.cli.display import console
+from data_assets.cli.overview import asset_table, partition_table, state_line, stored_bytes, warning_lines
+from data_assets.pipeline.plan import Plan, moved_on
+from data_assets.pipeline.project import Project
+
+
+def status_records(project: Project, plan: Plan) -> list[dict[str, Any]]:
+    records = []
+    for node, state in plan.states.items():
+        record: dict[str, Any] = node._asdict() | {"state": state.condition, "reason": state.reason}
+        if manifest := state.manifest:
+            record |= {
+                "data_version": manifest.data_version,
+                "size": stored_bytes(manifest),
+                "counts": manifest.counts,
+                "report": manifest.report,
+                "checks": {verdict.name: verdict.passed for verdict in manifest.verdicts},
+                "data_moved_on": moved_on(plan, project, node),
+            }
+        records.append(record)
+    return records
+
+
+def print_status(project: Project, plan: Plan) -> None:
+    lines = []
+    for node, state in plan.states.items():
+        # Only causes: what follows from them is in the table.
+        if state.condition != "fresh" and all(plan.states[need].condition == "fresh" for need in project.inputs(node)):
+            lines.append(state_line(node, state))
+        lines += warning_lines(node, state)
+    notes = [
+        f"{node} stays as it is, though {', '.join(keys[:5])}{' and others' * (len(keys) > 5)} changed since it was "
+        f"fitted. To fit it again: data-assets build --select {node} --retrain"
+        for node, state in plan.states.items()
+        if state.condition == "fresh" and (keys := moved_on(plan, project, node))
+    ]
+    output = console()
+    output.print(asset_table(plan.states), "", partition_table(plan.states))
+    if lines or notes:
+        output.print("", *lines, *notes, sep="\n")

@@ -1,0 +1,91 @@
+"""The whole config file, and reading it."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
+
+from data_assets.config.compute import Compute
+from data_assets.config.entropy import Entropy, Patches
+from data_assets.config.quality import Checks
+from data_assets.config.section import PartitionKey, Section
+from data_assets.config.selection import Selection
+from data_assets.config.sources import Source
+from data_assets.config.tokenizers import Tokenizer, TokenizerName
+from data_assets.errors import UserError
+
+CONFIG_NAME = "data_assets.yaml"
+
+
+class Config(Section):
+    store: str = "store"
+    sources: dict[PartitionKey, Source] = Field(min_length=1)
+    validation_fraction: float = Field(0, ge=0, lt=1)
+    selection: Selection = Field(default_factory=Selection)
+    tokenizers: dict[TokenizerName, Tokenizer] = Field(default_factory=lambda: {"bpe": Tokenizer.model_validate({})})
+    entropy: Entropy = Field(default_factory=lambda: Entropy.model_validate({}))
+    patches: Patches = Field(default_factory=lambda: Patches.model_validate({}))
+    checks: Checks = Field(default_factory=lambda: Checks.model_validate({}))
+    compute: Compute = Field(default_factory=Compute)
+
+    _file: Path = PrivateAttr()
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    def resolve(self, path: str) -> Path:
+        """A path as written in the config, which starts at the config's folder."""
+        return self._file.parent / Path(path).expanduser()
+
+    @model_validator(mode="after")
+    def _names_differ_beyond_case(self) -> Self:
+        for names in (self.sources, self.tokenizers):
+            seen: dict[str, str] = {}
+            for name in names:
+                if (other := seen.setdefault(name.casefold(), name)) != name:
+                    raise ValueError(f"{other!r} and {name!r} differ only in case, which some file systems ignore")
+        return self
+
+
+class _Loader(yaml.SafeLoader):
+    """Keys are names: `no` (Norwegian) and `2024` stay text, and a repeated key does not replace the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+                key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+# As in YAML 1.2, only true and false are booleans, so that `language: no` is Norwegian.
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith(":bool") or first in list("tTfF")]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+
+
+def load_config(file: Path) -> Config:
+    try:
+        with file.open("rb") as stream:
+            config = Config.model_validate(yaml.load(stream, _Loader))
+    except FileNotFoundError:
+        raise UserError(f"{file} does not exist. Write one with `data-assets init`, or name yours with -c.") from None
+    except IsADirectoryError:
+        raise UserError(f"{file} is a folder. Name the config file, such as {file / CONFIG_NAME}.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not valid YAML: {error}") from None
+    except ValidationError as error:
+        problems = (
+            ": ".join(filter(None, [".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")]))
+            for item in error.errors()
+        )
+        raise UserError(f"{file}: " + "\n".join(problems)) from None
+    config._file = file.absolute()
+    return config

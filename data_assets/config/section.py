@@ -1,0 +1,48 @@
+"""What all sections of the config share."""
+
+import difflib
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+
+# These become file names, Dagster keys and shell arguments.
+_PARTITION_KEY = re.compile(r"(?!.*\.\.)\w[\w.+#-]{0,79}")
+
+
+def suggest(word: str, known: list[str]) -> str:
+    """The end of a message about an unknown `word`."""
+    nearest = difflib.get_close_matches(word, known, n=1)
+    if nearest:
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}" if known else "there are none"
+
+
+def valid_partition_key(key: str) -> str:
+    if not _PARTITION_KEY.fullmatch(key):
+        raise ValueError(f"{key!r} cannot name a partition: use up to 80 letters, digits and _ . + # -")
+    return key
+
+
+PartitionKey = Annotated[str, AfterValidator(valid_partition_key)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if given is None:  # `bpe:` with nothing after it
+            return {}
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggest(str(key), list(cls.model_fields))}")
+        return given
+
+    def chosen(self, *, exclude: set[str] | None = None) -> dict[str, Any]:
+        """The settings that differ from their defaults.
+
+        Fitted artefacts are keyed by these, so a release that adds a setting or moves a default refits nothing.
+        """
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=exclude)

@@ -1,0 +1,1 @@
+"""Next-byte models, their training and scoring, and the patch rules."""

@@ -1,0 +1,9 @@
+"""Errors that are shown as one message, with no traceback."""
+
+
+class UserError(Exception):
+    """Something the user can put right. The message names the cause and, where there is one, the fix."""
+
+
+class PassingError(UserError):
+    """A fault that may be gone on the next try, such as a lost worker or a file that is still being written."""

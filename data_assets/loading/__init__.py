@@ -1,0 +1,1 @@
+"""Reading a store: PyTorch loaders and exports."""

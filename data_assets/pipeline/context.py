@@ -1,0 +1,174 @@
+"""What a stage builds with: its inputs, and the means to have work done or reused."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from data_assets.errors import UserError
+from data_assets.pipeline.work import (
+    Job,
+    Needs,
+    Task,
+    Unit,
+    checks_digest,
+    find,
+    progress_folder,
+    reusable,
+)
+from data_assets.pipeline.workers import Workers
+from data_assets.quality.check import Check
+from data_assets.store.hashing import digest
+from data_assets.store.layout import Store
+from data_assets.store.manifests import Manifest, Part, Recipe, Verdict
+from data_assets.store.objects import File
+from data_assets.store.receipts import Receipt
+from data_assets.store.refs import Node
+
+Progress = Callable[[Node, float, float], None]  # Bytes done, and bytes to do.
+
+_POLL_SECONDS = 0.5
+_IN_FLIGHT_PER_SLOT = 2
+
+
+@dataclass
+class Effort:
+    """What a build of one node cost. It is reported, not stored."""
+
+    units_run: int = 0
+    units_reused: int = 0
+    bytes_run: int = 0
+    seconds: float = 0
+
+
+@dataclass
+class Context:
+    store: Store
+    node: Node
+    recipe: Recipe
+    inputs: Mapping[str, Manifest]  # By asset: this partition's upstream manifests, and fitted ones.
+    training: Sequence[Manifest]  # For a fitted stage: its partitioned upstream, in every partition it is fitted on.
+    checks: Sequence[Check]
+    workers: Workers
+    progress: Progress
+    effort: Effort = field(default_factory=Effort)
+
+    @property
+    def partition(self) -> str:
+        return self.node.partition or ""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The numbers that chunk checks may name."""
+        return {name: value for manifest in self.inputs.values() for name, value in manifest.report.items()}
+
+    def key(self, *decided_by: object) -> str:
+        """A work key. The stage, its version and its settings are already in it."""
+        return digest(self.node.asset, self.recipe.version, self.recipe.settings, decided_by)
+
+    def unit(
+        self, work: Callable[[Task], list[Part]], inputs: Mapping[str, File], size: int, needs: Needs = "core"
+    ) -> Unit:
+        """A unit whose output follows from its input files and the stage's settings alone."""
+        return Unit(self.key({role: file.hash for role, file in inputs.items()}), work, inputs, size, needs)
+
+    def run(self, units: Sequence[Unit], *, checked: bool = True) -> list[Part]:
+        """The parts that the units give, in order. Steps on the way to a stage's output are not `checked`."""
+        checks = [check.bound(self.facts) for check in self.checks if checked and check.scope == "chunk"]
+        return self._run(units, checks, self.effort)
+
+    def fit(self, work: Callable[[Task], list[Part]], size: int = 0, needs: Needs = "machine") -> Part:
+        """The fitted artefact. Its key has no data and no version in it, so only settings and `--retrain` move it."""
+        fitted_inputs = {asset: manifest.data_version for asset, manifest in self.inputs.items()}
+        key = digest(self.node.asset, self.recipe.settings, fitted_inputs)
+        receipt = self.store.receipts.get(key) or self._published_fit()
+        if receipt is None:
+            inputs = {role: file for m in self.inputs.values() for role, file in m.parts[0].files.items()}
+            fitted_on = {str(manifest.partition): manifest.data_version for manifest in self.training}
+            work = partial(_fit, work, fitted_on)
+            return self._run([Unit(key, work, inputs, size, needs)], (), self.effort, fitted=True)[0]
+        for file in receipt.parts[0].files.values():
+            if not self.store.objects.holds(file):
+                raise UserError(
+                    f"{self.store.objects.path(file)} is missing or damaged. Restore it from a backup, or run "
+                    f"`data-assets build --select {self.node.asset} --retrain`, which changes all that is made from it."
+                )
+        self.effort.units_reused += 1
+        return receipt.parts[0]
+
+    def _published_fit(self) -> Receipt | None:
+        current = self.store.current(self.node)
+        if current and (current.recipe.settings, current.recipe.inputs) == (self.recipe.settings, self.recipe.inputs):
+            return Receipt(current.parts, "")
+        return None
+
+    def verdicts(self, parts: Sequence[Part], counts: Mapping[str, int]) -> list[Verdict]:
+        facts = {"documents": 0, "rows": 0} | self.facts | dict(counts)
+        checks = [check.bound(facts if check.scope == "partition" else self.facts) for check in self.checks]
+        if whole := [check for check in checks if check.scope == "partition"]:
+            files = self._files_by_role(parts)
+            key = digest(self.node, checks_digest(whole), files)
+            parts = [*parts, *self._run([Unit(key, partial(_find, self.node, whole, files))], (), Effort())]
+        return [
+            check.judge([part.findings[check.name] for part in parts if check.name in part.findings], counts)
+            for check in checks
+        ]
+
+    def _files_by_role(self, parts: Sequence[Part]) -> dict[str, list[File]]:
+        """The files of this node and of all it was made from. Of two assets with one role, the nearer counts."""
+        lineage = [m for source in self.inputs.values() for m in self.store.manifests.lineage(source).values()]
+        files: dict[str, list[File]] = {}
+        for listed in [parts, *(manifest.parts for manifest in lineage)]:
+            for role in {role for part in listed for role in part.files} - files.keys():
+                files[role] = [part.files[role] for part in listed if role in part.files]
+        return files
+
+    def _run(self, units: Sequence[Unit], checks: Sequence[Check], effort: Effort, fitted: bool = False) -> list[Part]:
+        done: dict[str, list[Part]] = {}
+        missing: dict[str, Unit] = {}
+        wanted = checks_digest(checks)
+        for unit in units:
+            if (receipt := reusable(self.store, unit.key, checks)) and receipt.checks == wanted:
+                done[unit.key] = receipt.parts
+            else:
+                missing[unit.key] = unit
+        effort.units_reused += len(done)
+
+        total, finished = sum(unit.size for unit in missing.values()), 0
+        # Largest first, so that no worker is left alone with a long unit at the end.
+        waiting = iter(sorted(missing.values(), key=lambda unit: -unit.size))
+        running: dict[Future[list[Part]], Unit] = {}
+        try:
+            while True:
+                for unit in islice(waiting, _IN_FLIGHT_PER_SLOT * self.workers.slots - len(running)):
+                    running[self.workers.submit(Job(self.store.root, self.node, unit, checks, fitted))] = unit
+                if not running:
+                    return [part for unit in units for part in done[unit.key]]
+                if total:
+                    self.progress(self.node, finished + sum(map(self._bytes_done, running.values())), total)
+                for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
+                    unit = running.pop(future)
+                    done[unit.key] = future.result()
+                    finished += unit.size
+                    effort.units_run += 1
+                    effort.bytes_run += unit.size
+        finally:
+            for future in running:
+                future.cancel()
+
+    def _bytes_done(self, unit: Unit) -> float:
+        with suppress(FileNotFoundError, ValueError):
+            return unit.size * float((progress_folder(self.store) / unit.key).read_bytes())
+        return 0
+
+
+def _fit(work: Callable[[Task], list[Part]], fitted_on: dict[str, str], task: Task) -> list[Part]:
+    (part,) = work(task)
+    return [Part(part.files, part.counts, part.report | {"fitted_on": fitted_on})]
+
+
+def _find(node: Node, checks: Sequence[Check], files: Mapping[str, Sequence[File]], task: Task) -> list[Part]:
+    return [Part(findings=find(task.store, node, checks, files))]

@@ -1,0 +1,137 @@
+"""Workers on this machine.
+
+Each is one process, started on first need and served by one thread here. Unlike in a process pool, a worker that is
+killed takes only its own job with it.
+"""
+
+import multiprocessing
+import os
+import queue
+import signal
+import threading
+import traceback
+from concurrent.futures import Future
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+
+from data_assets.errors import PassingError, UserError
+from data_assets.pipeline.hardware import ONE_THREAD, usable_cores, visible_gpus
+from data_assets.pipeline.work import Job, Needs, perform
+from data_assets.store.manifests import Part
+
+ATTEMPTS = 3
+_Waiting = queue.SimpleQueue[tuple[Job, Future[list[Part]]] | None]
+
+
+def _serve(connection: Connection, environment: dict[str, str]) -> None:
+    os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the build's to handle.
+    os.dup2(2, 1)  # Standard output is for results, whatever a library prints.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    while True:
+        try:
+            job = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send(perform(job))
+        except UserError as error:
+            connection.send(error)
+        except Exception:
+            connection.send(RuntimeError(traceback.format_exc()))
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+class _Worker(threading.Thread):
+    def __init__(self, waiting: _Waiting, environment: dict[str, str]) -> None:
+        super().__init__(daemon=True)
+        self.waiting, self._environment = waiting, environment
+        self._process: BaseProcess | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+        self.start()
+
+    def run(self) -> None:
+        while entry := self.waiting.get():
+            job, future = entry
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(self._perform(job))
+                except Exception as error:
+                    future.set_exception(error)
+        self._end_process()
+
+    def _perform(self, job: Job) -> list[Part]:
+        for _ in range(ATTEMPTS):
+            self._start_process()
+            try:
+                self._connection.send(job)
+                answer: list[Part] | Exception = self._connection.recv()
+            except (EOFError, ConnectionError):
+                self._end_process()
+                continue
+            if isinstance(answer, Exception):
+                raise answer
+            return answer
+        raise PassingError(f"a worker died {ATTEMPTS} times on one chunk. If memory is short, lower compute.workers.")
+
+    def _start_process(self) -> None:
+        with self._lock:
+            if self._closed:
+                raise PassingError("the build was stopped")
+            if self._process is None:
+                context = multiprocessing.get_context("spawn")
+                self._connection, theirs = context.Pipe()
+                self._process = context.Process(target=_serve, args=(theirs, self._environment))
+                self._process.start()
+                theirs.close()
+
+    def _end_process(self) -> None:
+        with self._lock:
+            if self._process:
+                self._process.kill()
+                self._process.join()
+                self._process = None
+
+    def close(self) -> None:
+        self._closed = True
+        self._end_process()
+        self.waiting.put(None)
+
+
+class LocalWorkers:
+    def __init__(self, cores: int | None) -> None:
+        self._cores = cores or usable_cores()
+        self.slots = self._cores
+        self._waiting: dict[Needs, _Waiting] = {}
+        self._workers: list[_Worker] = []
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def _environments(self, needs: Needs) -> list[dict[str, str]]:
+        if needs == "gpu":
+            return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible_gpus()]
+        return [ONE_THREAD] * self._cores if needs == "core" else [dict.fromkeys(ONE_THREAD, str(self._cores))]
+
+    def submit(self, job: Job) -> Future[list[Part]]:
+        needs = "core" if job.unit.needs == "gpu" and not visible_gpus() else job.unit.needs
+        future: Future[list[Part]] = Future()
+        with self._lock:
+            if self._closed:
+                raise PassingError("the build was stopped")
+            if needs not in self._waiting:
+                self._waiting[needs] = queue.SimpleQueue()
+                self._workers += [_Worker(self._waiting[needs], each) for each in self._environments(needs)]
+            self._waiting[needs].put((job, future))
+        return future
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for worker in self._workers:
+            worker.close()

@@ -1,0 +1,77 @@
+"""`tokenizer/NAME`: a tokenizer trained on the data, or a pretrained one pinned by its content."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from data_assets.config import tokenizers as settings
+from data_assets.config.project import Config
+from data_assets.errors import UserError
+from data_assets.pipeline.context import Context
+from data_assets.pipeline.sampling import Draw, plan_sample, read_sample
+from data_assets.pipeline.stage import FittedStage, Output
+from data_assets.pipeline.work import Task
+from data_assets.store.fingerprints import fingerprints, stamp
+from data_assets.store.hashing import digest
+from data_assets.store.layout import Store
+from data_assets.store.manifests import Part
+from data_assets.tokenization.pretrained import TOKENIZER_ENDINGS, import_tokenizer
+
+
+class Tokenizer(FittedStage):
+    def __init__(self, config: Config, store: Store, name: str) -> None:
+        super().__init__(config, store)
+        self.asset = f"tokenizer/{name}"
+        self._settings = config.tokenizers[name]
+        if self._settings.pretrained:
+            self.description = "A pretrained tokenizer, copied into the store so that it cannot change."
+        else:
+            self.description = "A byte-level BPE tokenizer, trained once on a sample of the train split."
+            self.upstream, self.train_on = ("selection",), self._settings.train_on
+
+    def settings(self, partition: str | None) -> dict[str, Any]:
+        if folder := self._folder():
+            files = {str(path): stamp(path.stat()) for path in folder.iterdir() if path.suffix in TOKENIZER_ENDINGS}
+            hashes = fingerprints(self.store, self.asset, files)
+            return {"content": digest({Path(path).name: content for path, content in hashes.items()})}
+        chosen = self._settings.chosen(exclude={"max_length", "structure"})
+        return chosen | ({"train_on": sorted(set(self.train_on))} if self.train_on else {})
+
+    def _folder(self) -> Path | None:
+        if not (name := self._settings.pretrained):
+            return None
+        if (folder := self.config.resolve(name)).is_dir():
+            return folder
+        if folder.exists() or name.startswith((".", "/", "~")):
+            raise UserError(f"pretrained: {folder} is not a folder. Name the folder that holds tokenizer.json.")
+        return None
+
+    def build(self, context: Context) -> Output:
+        if name := self._settings.pretrained:
+            part = context.fit(partial(_import, str(self._folder() or name), self._settings.revision))
+        else:
+            draws = plan_sample(context.training, int(self._settings.sample_mb * 1e6), self._settings.seed)
+            part = context.fit(partial(_train, self._settings, draws), size=sum(draw.size for draw in draws))
+        return Output([part], part.report)
+
+
+def _import(name: str, revision: str | None, task: Task) -> list[Part]:
+    from data_assets.tokenization.report import describe_tokenizer
+
+    commits = []
+    folder = task.store.objects.write("", lambda draft: commits.append(import_tokenizer(name, revision, draft)))
+    report = describe_tokenizer(task.store.objects.path(folder)) | {"commit": commits[0]}
+    return [Part({"tokenizer": folder}, report=report)]
+
+
+def _train(chosen: settings.Tokenizer, draws: Sequence[Draw], task: Task) -> list[Part]:
+    import pyarrow as pa
+
+    from data_assets.tokenization.report import describe_tokenizer
+    from data_assets.tokenization.training import train_tokenizer
+
+    texts = pa.chunked_array([texts for _, texts in read_sample(task.store, draws, chosen.seed)])
+    folder = task.store.objects.write("", partial(train_tokenizer, texts, chosen))
+    counts = {"documents": len(texts), "bytes": sum(draw.size - 1 for draw in draws)}
+    return [Part({"tokenizer": folder}, counts, describe_tokenizer(task.store.objects.path(folder)))]

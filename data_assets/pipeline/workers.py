@@ -1,0 +1,23 @@
+"""The one seam between a build and where its work runs."""
+
+from concurrent.futures import Future
+from typing import Protocol
+
+from data_assets.config.project import Config
+from data_assets.pipeline.local_workers import LocalWorkers
+from data_assets.pipeline.work import Job
+from data_assets.store.manifests import Part
+
+
+class Workers(Protocol):
+    slots: int  # How many jobs can run at once.
+
+    def submit(self, job: Job) -> Future[list[Part]]:
+        """Have `work.perform` run on the job. A job whose worker is lost is tried again."""
+
+    def close(self) -> None:
+        """End all work now. Futures that are not done fail."""
+
+
+def start_workers(config: Config) -> Workers:
+    return LocalWorkers(config.compute.workers)

@@ -1,0 +1,1 @@
+"""Checks, written as SQL over the store's views."""

@@ -1,0 +1,1 @@
+"""Listing, downloading and decoding source files, and cutting them into chunks."""

@@ -1,0 +1,49 @@
+"""Hashes of the user's files, remembered for as long as the file system shows no change."""
+
+import os
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import msgspec
+
+from data_assets.store.durable import write_atomically
+from data_assets.store.hashing import digest, hash_file
+from data_assets.store.layout import Store
+
+Stamp = tuple[int, int, int, int]
+
+# A file this young could change again without moving a coarse clock, so its hash is not remembered.
+_SETTLED_NS = 2_000_000_000
+_THREADED_BYTES = 1 << 20
+
+
+def stamp(status: os.stat_result) -> Stamp:
+    """The change time catches an edit that restores the size and the modification time."""
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def fingerprints(store: Store, scope: str, stamps: Mapping[str, Stamp]) -> dict[str, str]:
+    """The content hash of each path. `scope` names the set of paths, which is remembered as a whole."""
+    cache = store.cache / "fingerprints" / f"{digest(scope)}.json"
+    known: dict[str, tuple[Stamp, str]] = {}
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        known = msgspec.json.decode(cache.read_bytes(), type=dict[str, tuple[Stamp, str]])
+
+    settled_before = time.time_ns() - _SETTLED_NS
+    hashes = {path: entry[1] for path, entry in known.items() if stamps.get(path) == entry[0]}
+    unknown = [path for path in stamps if path not in hashes]
+    if not unknown:
+        return hashes
+    # Threads pay on large files only; on small ones they fight over the interpreter.
+    large = [path for path in unknown if stamps[path][0] >= _THREADED_BYTES]
+    with ThreadPoolExecutor() as threads:
+        hashes.update(zip(large, threads.map(hash_file, large), strict=True))
+    hashes.update((path, hash_file(path)) for path in unknown if path not in hashes)
+
+    if store.exists():
+        settled = {path: (seen, hashes[path]) for path, seen in stamps.items() if seen[2] < settled_before}
+        with suppress(OSError):  # `status` also works on a read-only store.
+            write_atomically(cache, msgspec.json.encode(settled), durable=False)
+    return hashes

@@ -1,0 +1,54 @@
+"""The store's folder, and what lives where in it. Nothing in it records the folder's own path, so it can be moved."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import msgspec
+
+from data_assets.errors import UserError
+from data_assets.store.durable import write_atomically
+from data_assets.store.locks import locked
+from data_assets.store.manifests import FORMAT_VERSION, Manifest, Manifests, require_known_format
+from data_assets.store.objects import Objects
+from data_assets.store.receipts import Receipts
+from data_assets.store.refs import Node, Refs
+
+MARKER_NAME = "data_assets_store.json"
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+        self.scratch = self.root / "scratch"  # Work in progress; `gc` empties it.
+        self.cache = self.root / "cache"  # Only saves time, and may be deleted.
+        self.dagster_home = self.root / "dagster"
+        self.objects = Objects(self.root / "objects", self.scratch, self.root / "damaged")
+        self.manifests = Manifests(self.root / "manifests")
+        self.receipts = Receipts(self.root / "receipts")
+        self.refs = Refs(self.root / "refs")
+        if self.exists():
+            require_known_format((self.root / MARKER_NAME).read_bytes(), self.root)
+
+    def exists(self) -> bool:
+        return (self.root / MARKER_NAME).is_file()
+
+    def create(self) -> None:
+        if self.exists():
+            return
+        # `gc` may then take all below the root for the store's own. The second look allows for a rival build.
+        if any(not entry.name.startswith((".", "lost+found")) for entry in self.root.glob("*")) and not self.exists():
+            raise UserError(f"{self.root} already holds other files. Set `store:` to a new or empty folder.")
+        write_atomically(self.root / MARKER_NAME, msgspec.json.encode({"format": FORMAT_VERSION}))
+        write_atomically(self.root / ".gitignore", b"*\n")
+
+    def lock(self, name: str, *, shared: bool = False, wait: bool = True) -> AbstractContextManager[None]:
+        self.create()
+        return locked(self.root / "locks" / f"{name}.lock", shared=shared, wait=wait)
+
+    def writing(self) -> AbstractContextManager[None]:
+        """Held by whatever adds to the store. `gc` takes it exclusively."""
+        return self.lock("store", shared=True)
+
+    def current(self, node: Node) -> Manifest | None:
+        manifest_id = self.refs.get(node).current
+        return self.manifests.read(manifest_id) if manifest_id else None

@@ -1,0 +1,135 @@
+"""One version of one asset in one partition. It holds no time or place, so equal builds give equal ids."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from data_assets.errors import UserError
+from data_assets.store.durable import write_atomically
+from data_assets.store.hashing import digest, hash_bytes
+from data_assets.store.objects import File
+from data_assets.store.origins import SourceFile
+
+FORMAT_VERSION = 1
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """What a check's query returned: how many rows, and the first few."""
+
+    rows: int
+    examples: list[str]
+
+
+class Part(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One chunk as a stage left it, or a fitted artefact. A partition's assets list their parts in the same order."""
+
+    files: dict[str, File] = {}  # By role, such as "documents" or "rejects".
+    counts: dict[str, int] = {}
+    report: dict[str, Any] = {}
+    findings: dict[str, Finding] = {}  # By check; those that found nothing are left out.
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    name: str
+    passed: bool
+    blocking: bool
+    detail: str
+    sql: str
+    examples: list[str]
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    """All that a manifest was made from. An asset is fresh while its recipe is the one the config asks for."""
+
+    version: int
+    settings: dict[str, Any]
+    inputs: dict[str, str]  # Manifest ids by asset.
+    checks: str
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    asset: str
+    partition: str | None
+    recipe: Recipe
+    counts: dict[str, int]
+    report: dict[str, Any]
+    verdicts: list[Verdict]
+    parts: list[Part]
+    sources: list[SourceFile]
+    id: str = ""  # The hash of the stored form, which has this field empty.
+
+    @property
+    def failures(self) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.blocking and not verdict.passed]
+
+    @property
+    def files(self) -> list[File]:
+        return [file for part in self.parts for file in part.files.values()]
+
+    @property
+    def data_version(self) -> str:
+        """Changes only when the data does."""
+        return digest([file.hash for file in self.files], self.sources)
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def total_counts(parts: Iterable[Part]) -> dict[str, int]:
+    totals: Counter[str] = Counter()
+    for part in parts:
+        totals.update(part.counts)
+    return dict(totals)
+
+
+def require_known_format(data: bytes, path: Path) -> None:
+    if (found := msgspec.json.decode(data, type=_Header).format) > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has store format {found}, and this release reads up to {FORMAT_VERSION}. Upgrade data-assets."
+        )
+
+
+class LostManifestError(UserError):
+    """The manifest's file is missing or altered."""
+
+
+@dataclass(frozen=True)
+class Manifests:
+    folder: Path
+
+    def path(self, manifest_id: str) -> Path:
+        return self.folder / f"{manifest_id}.json"
+
+    def write(self, manifest: Manifest) -> Manifest:
+        data = msgspec.json.encode(manifest, order="deterministic")
+        manifest_id = hash_bytes(data)
+        write_atomically(self.path(manifest_id), data)
+        return msgspec.structs.replace(manifest, id=manifest_id)
+
+    def read(self, manifest_id: str) -> Manifest:
+        path = self.path(manifest_id)
+        try:
+            data = path.read_bytes()
+            require_known_format(data, path)
+        except (FileNotFoundError, msgspec.DecodeError):
+            raise LostManifestError(f"manifest {manifest_id} is missing or unreadable") from None
+        if hash_bytes(data) != manifest_id:
+            raise LostManifestError(f"manifest {manifest_id} has been altered")
+        return msgspec.structs.replace(msgspec.json.decode(data, type=Manifest), id=manifest_id)
+
+    def lineage(self, manifest: Manifest) -> dict[str, Manifest]:
+        """The manifest and all it was made from, by asset, nearest first."""
+        found = {manifest.asset: manifest}
+        waiting = [manifest]
+        for descendant in waiting:
+            for asset, manifest_id in descendant.recipe.inputs.items():
+                if asset not in found:
+                    found[asset] = self.read(manifest_id)
+                    waiting.append(found[asset])
+        return found

@@ -1,0 +1,77 @@
+"""Data files, named by their content and never changed."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from data_assets.store.durable import make_folder, sync
+from data_assets.store.hashing import digest, hash_file
+
+
+class File(msgspec.Struct, frozen=True, gc=False):
+    """An object: a file or, with no suffix, a flat folder such as a tokenizer's."""
+
+    hash: str
+    suffix: str
+    size: int
+
+    @property
+    def name(self) -> str:
+        return self.hash + self.suffix
+
+
+def describe(path: Path) -> File:
+    if path.is_dir():
+        return File(digest({member.name: hash_file(member) for member in path.iterdir()}), "", _size(str(path), ""))
+    return File(hash_file(path), path.suffix, path.stat().st_size)
+
+
+def _size(path: str, suffix: str) -> int:
+    if suffix:
+        return os.stat(path).st_size
+    return sum(os.stat(f"{path}/{member}").st_size for member in os.listdir(path))
+
+
+@dataclass(frozen=True)
+class Objects:
+    folder: Path
+    scratch: Path
+    damage: Path  # `verify` leaves a marker here for each object whose content is wrong.
+
+    def path(self, file: File) -> Path:
+        return self.folder / file.hash[:2] / file.name
+
+    def holds(self, file: File) -> bool:
+        """Whether the object is there, at its size, and not known to be damaged. It is not read."""
+        try:  # Strings, not paths: planning asks this of every file in the store.
+            intact = _size(f"{self.folder}/{file.hash[:2]}/{file.name}", file.suffix) == file.size
+        except FileNotFoundError:
+            return False
+        return intact and not os.access(f"{self.damage}/{file.name}", os.F_OK)
+
+    def write(self, suffix: str, writer: Callable[[Path], object]) -> File:
+        """Let `writer` fill a fresh path, and keep the result. With no suffix, the path is an empty folder."""
+        make_folder(self.scratch)
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            draft = Path(folder, f"draft{suffix}")
+            if not suffix:
+                draft.mkdir()
+            writer(draft)
+            return self.add(draft)
+
+    def add(self, draft: Path) -> File:
+        """Move a finished file or folder in, durably, from the store's own file system."""
+        file = describe(draft)
+        target = self.path(file)
+        moves = [(draft, target)] if file.suffix else [(member, target / member.name) for member in draft.iterdir()]
+        for source, destination in moves:
+            make_folder(destination.parent)
+            sync(source)
+            source.replace(destination)
+            sync(destination.parent)
+        (self.damage / file.name).unlink(missing_ok=True)
+        return file

@@ -1,0 +1,92 @@
+"""Refs say which manifest each asset and partition is at. Replacing a ref is what publishes a build."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from data_assets.errors import UserError
+from data_assets.store.durable import write_atomically
+from data_assets.store.manifests import Manifest
+
+
+class Node(NamedTuple):
+    """An asset in one partition, or an asset that has none."""
+
+    asset: str
+    partition: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.asset}[{self.partition}]" if self.partition else self.asset
+
+    @property
+    def path(self) -> str:
+        return f"{self.asset}/{self.partition}" if self.partition else self.asset
+
+
+class Failure(msgspec.Struct, frozen=True):
+    recipe: str  # The digest of what was tried.
+    message: str
+
+
+class Ref(msgspec.Struct, frozen=True):
+    current: str | None = None  # The last manifest that passed its checks. Readers follow this one.
+    latest: str | None = None  # The last manifest built, passed or not.
+    failure: Failure | None = None  # Set if the last attempt ended with no manifest.
+    retrains: int = 0
+    history: dict[str, float] = {}  # Each earlier manifest, and when it stopped being current.
+
+
+class _Entry(msgspec.Struct, frozen=True):
+    node: Node
+    ref: Ref
+
+
+@dataclass(frozen=True)
+class Refs:
+    """Whoever changes a ref holds its node's lock."""
+
+    folder: Path
+
+    def get(self, node: Node) -> Ref:
+        try:
+            return _read(f"{self.folder}/{node.path}.json").ref
+        except FileNotFoundError:
+            return Ref()
+
+    def all(self, asset: str = "") -> dict[Node, Ref]:
+        """Every ref, or those of one partitioned asset, in order of name."""
+        entries = (_read(str(path)) for path in sorted((self.folder / asset).rglob("*.json")))
+        return {entry.node: entry.ref for entry in entries}
+
+    def put(self, node: Node, ref: Ref) -> None:
+        write_atomically(self.folder / f"{node.path}.json", msgspec.json.encode(_Entry(node, ref)))
+
+    def publish(self, manifest: Manifest) -> None:
+        node = Node(manifest.asset, manifest.partition)
+        ref = replace(self.get(node), latest=manifest.id, failure=None)
+        self.put(node, ref if manifest.failures else _with_current(ref, manifest.id))
+
+    def fail(self, node: Node, failure: Failure) -> None:
+        self.put(node, replace(self.get(node), failure=failure))
+
+    def retire(self, node: Node) -> None:
+        """Stop serving a node that has left the config. Its files stay until `gc`."""
+        self.put(node, _with_current(replace(self.get(node), latest=None, failure=None), None))
+
+
+def _with_current(ref: Ref, manifest_id: str | None) -> Ref:
+    if ref.current in (None, manifest_id):
+        return replace(ref, current=manifest_id)
+    return replace(ref, current=manifest_id, history=ref.history | {ref.current: time.time()})
+
+
+def _read(path: str) -> _Entry:
+    with open(path, "rb") as stream:
+        try:
+            return msgspec.json.decode(stream.read(), type=_Entry)
+        except msgspec.DecodeError:
+            raise UserError(f"{path} is damaged. Restore it, or delete it and run `data-assets build`.") from None

@@ -1,0 +1,146 @@
+"""Running SQL over data files with DuckDB. Only the views that a query names are set up."""
+
+import glob
+import re
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+from msgspec.structs import asdict
+
+from data_assets.errors import UserError
+from data_assets.store.layout import Store
+from data_assets.store.manifests import Manifest
+from data_assets.store.snapshots import kind_of, require_one_fit
+from data_assets.store.tables import map_arrow
+from data_assets.store.views import (
+    ARROW_VIEWS,
+    DERIVED_VIEWS,
+    PARQUET_VIEWS,
+    PER_TOKENIZER_ROLES,
+    ROLE_KINDS,
+    ArrowView,
+)
+
+VIEW_NAMES = [*PARQUET_VIEWS, *DERIVED_VIEWS, *ARROW_VIEWS, "checks"]
+_CHECKS = pa.schema(
+    [
+        *[(name, pa.string()) for name in ("asset", "partition", "name")],
+        *[(name, pa.bool_()) for name in ("passed", "blocking")],
+        *[(name, pa.string()) for name in ("detail", "sql")],
+        ("examples", pa.list_(pa.string())),
+    ]
+)
+
+
+class Piece(NamedTuple):
+    """One file of a view."""
+
+    path: Path
+    partition: str | None
+    tokenizer: str
+
+
+class _Scan:
+    """Arrow files as a table that DuckDB may read any number of times, mapping one file at a time."""
+
+    def __init__(self, view: ArrowView, pieces: Sequence[Piece]) -> None:
+        self._view, self._pieces = view, pieces
+        self._labels = ["tokenizer", "partition"] if view.role in PER_TOKENIZER_ROLES else ["partition"]
+        self._schema = pa.schema(dict.fromkeys([*self._labels, "split", "id"], pa.string()) | view.columns)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        for piece in self._pieces:
+            batch = map_arrow(piece.path)
+            labels = [pa.repeat(getattr(piece, label) or "", len(batch)) for label in self._labels]
+            own = self._view.compute(batch) if self._view.compute else batch.select(list(self._view.columns)).columns
+            yield pa.record_batch([*labels, batch["split"], batch["id"], *own], self._schema.names).cast(self._schema)
+
+    def __arrow_c_schema__(self) -> Any:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
+
+@cache
+def _database(threads: int | None, scratch: Path) -> duckdb.DuckDBPyConnection:
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "temp_directory": f"{scratch}/{uuid.uuid4().hex}",
+    }
+    return duckdb.connect(config=settings | ({"threads": threads} if threads else {}))
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _words(sql: str) -> set[str]:
+    words = set(re.findall(r"\w+", sql.lower()))
+    return words.union(*(_words(DERIVED_VIEWS[name]) for name in words & DERIVED_VIEWS.keys()))
+
+
+def connect(
+    store: Store, sql: str, pieces_of: Callable[[str], Sequence[Piece]], threads: int | None = None
+) -> duckdb.DuckDBPyConnection:
+    """A connection with the views that `sql` names, each over the files that `pieces_of` gives for its role."""
+    connection = _database(threads, store.scratch).cursor()
+    connection.execute("SET enable_progress_bar = false; SET python_enable_replacements = false")
+    words = _words(sql)
+    for name in words & PARQUET_VIEWS.keys():
+        if paths := ", ".join(_literal(glob.escape(str(piece.path))) for piece in pieces_of(name)):
+            connection.execute(f"CREATE TEMP VIEW {name} AS FROM read_parquet([{paths}], hive_partitioning = false)")
+        else:
+            connection.register(name, PARQUET_VIEWS[name].empty_table())
+    for name in words & ARROW_VIEWS.keys():
+        connection.register(name, _Scan(ARROW_VIEWS[name], pieces_of(ARROW_VIEWS[name].role)))
+    for name in words & DERIVED_VIEWS.keys():
+        connection.execute(f"CREATE TEMP VIEW {name} AS {DERIVED_VIEWS[name]}")
+    return connection
+
+
+def query(store: Store, sql: str, *, failed: bool = False) -> pa.Table:
+    """Query the last builds that passed their checks or, with `failed`, the last builds whether or not they did."""
+    refs = store.refs.all()
+
+    def pieces_of(role: str) -> list[Piece]:
+        by_asset: dict[str, list[Manifest]] = {}
+        for node, ref in refs.items():
+            if kind_of(node.asset) == ROLE_KINDS[role] and (manifest_id := ref.latest if failed else ref.current):
+                by_asset.setdefault(node.asset, []).append(store.manifests.read(manifest_id))
+        for manifests in () if failed else by_asset.values():
+            require_one_fit(store, manifests)
+        return [
+            Piece(store.objects.path(part.files[role]), manifest.partition, asset.partition("/")[2])
+            for asset, manifests in by_asset.items()
+            for manifest in manifests
+            for part in manifest.parts
+            if role in part.files
+        ]
+
+    try:
+        with connect(store, sql, pieces_of) as connection:
+            if "checks" in _words(sql):
+                connection.register(
+                    "checks", _verdicts([store.manifests.read(r.latest) for r in refs.values() if r.latest])
+                )
+            result = connection.sql(sql)
+            return pa.table({}) if result is None else result.to_arrow_table()
+    except duckdb.CatalogException as error:
+        raise UserError(f"{str(error).splitlines()[0]} The views are {', '.join(VIEW_NAMES)}.") from None
+    except duckdb.Error as error:
+        raise UserError(str(error)) from None
+
+
+def _verdicts(manifests: Sequence[Manifest]) -> pa.Table:
+    rows = [
+        {"asset": manifest.asset, "partition": manifest.partition} | asdict(verdict)
+        for manifest in manifests
+        for verdict in manifest.verdicts
+    ]
+    return pa.Table.from_pylist(rows, _CHECKS)

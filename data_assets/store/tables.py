@@ -1,0 +1,109 @@
+"""The columns of each kind of data file, and reading and writing them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+_TEXT = pa.string()
+_TEXT_HASH = ("text_hash", pa.binary(16))  # XXH3-128 of the text.
+
+# Parquet, by role.
+DOCUMENTS = pa.schema(
+    [
+        *[(name, _TEXT) for name in ("partition", "split", "id", "text", "meta", "source_file")],
+        ("source_row", pa.int64()),
+        ("bytes", pa.int32()),
+        _TEXT_HASH,
+    ]
+)
+REJECTS = pa.schema([("partition", _TEXT), ("source_file", _TEXT), ("source_row", pa.int64()), ("reason", _TEXT)])
+DROPPED = pa.schema([(name, _TEXT) for name in ("partition", "id", "reason", "duplicate_of")])
+# The dropped rows alone. Later stages are keyed by these, so a change of reason redoes nothing.
+OMITTED = pa.schema([("id", _TEXT), ("row", pa.int32())])
+
+# Arrow IPC streams of one batch, by role. `row` is the document's position in its chunk.
+_KEYS = [("split", _TEXT), ("id", _TEXT), ("row", pa.int32())]
+KEY_COLUMNS = [name for name, _ in _KEYS]
+BYTE_SHARDS = pa.schema([*_KEYS, _TEXT_HASH, ("text", _TEXT)])
+ENTROPIES = pa.schema([*_KEYS, ("entropies", pa.list_(pa.float16()))])
+TOKEN_SAMPLES = pa.schema(
+    [
+        *_KEYS,
+        *[(name, pa.list_(pa.uint32())) for name in ("stored_ids", "reference_ids")],
+        *[(name, _TEXT) for name in ("text", "decoded")],
+    ]
+)
+# Beside the keys, `shards` have `input_ids` and `length`, `structure` has `ast_types` and `ast_depths` in its shard's
+# order, and `patches` have `patch_lengths`. Their lists are of the narrowest unsigned type that fits.
+
+
+def write_parquet(table: pa.Table, path: Path) -> None:
+    repetitive = [name for name in ("partition", "split", "source_file", "reason") if name in table.column_names]
+    pq.write_table(
+        table, path, compression="zstd", compression_level=1, use_dictionary=repetitive, write_statistics=False
+    )
+
+
+def write_arrow(batch: pa.RecordBatch, path: Path) -> None:
+    # A stream, not a file: it is the only kind that `datasets` can map.
+    with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+
+
+def map_arrow(path: Path) -> pa.RecordBatch:
+    """The file's one batch, memory-mapped."""
+    with pa.memory_map(str(path)) as source:
+        return pa.ipc.open_stream(source).read_next_batch()
+
+
+def read_kept(documents: Path, omitted: Path | None, columns: list[str]) -> pa.RecordBatch:
+    """The documents of a chunk that the selection kept, with `row` beside the chunk's own columns."""
+    table = pq.ParquetFile(documents).read([name for name in columns if name != "row"], use_threads=False)
+    rows = pa.array(np.arange(table.num_rows, dtype=np.int32))
+    table = table.append_column("row", rows).select(columns)
+    if omitted:
+        table = table.filter(pc.invert(pc.is_in(rows, pq.ParquetFile(omitted).read(["row"])["row"])))
+    return one_batch(table)
+
+
+def one_batch(table: pa.Table) -> pa.RecordBatch:
+    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+
+
+def ragged(column: pa.Array) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """A list or string column as NumPy views: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+    if not len(column):
+        offsets = np.zeros(1, np.int32)
+    else:
+        offsets = np.frombuffer(column.buffers()[1], np.int32)[column.offset : column.offset + len(column) + 1]
+    if pa.types.is_list(column.type):
+        return column.values.to_numpy(), offsets
+    return np.frombuffer(column.buffers()[2] or b"", np.uint8), offsets
+
+
+def list_column(values: NDArray[Any], offsets: NDArray[np.integer[Any]]) -> pa.ListArray:
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
+
+
+def split_counts(splits: pa.Array, **sizes: Any) -> dict[str, int]:
+    """A part's counts: `documents` and the sum of each named column, in all and as `name:split` for each split."""
+    counts = {"documents": len(splits)} | {name: int(np.sum(size, dtype=np.int64)) for name, size in sizes.items()}
+    encoded = splits.dictionary_encode()
+    for index, split in enumerate(encoded.dictionary.to_pylist()):
+        inside = encoded.indices.to_numpy() == index
+        counts[f"documents:{split}"] = int(inside.sum())
+        for name, size in sizes.items():
+            counts[f"{name}:{split}"] = int(np.asarray(size)[inside].sum(dtype=np.int64))
+    return counts
+
+
+def text_hashes(batch: pa.RecordBatch) -> NDArray[np.uint64]:
+    """The `text_hash` column as two numbers a row."""
+    column = batch["text_hash"]
+    return np.frombuffer(column.buffers()[1] or b"", "<u8").reshape(-1, 2)[column.offset : column.offset + len(column)]

@@ -1,0 +1,1 @@
+"""Training tokenizers, encoding with them, and labelling code structure."""

@@ -1,0 +1,38 @@
+import pytest
+
+from data_assets.config.project import load_config
+from data_assets.errors import UserError
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "sources: Field required"),
+        ("source: {a: {path: a}}", "unknown key 'source'; did you mean 'sources'"),
+        ("sources: {a: {pth: a}}", "sources.a: unknown key 'pth'; did you mean 'path'"),
+        ("sources: {../a: {path: a}}", "cannot name a partition"),
+        ("sources: {a: {path: a}, A: {path: b}}", "differ only in case"),
+        ("sources:\n  a: {path: a}\n  a: {path: b}", "'a' is given twice"),
+        ("sources: [", "not valid YAML"),
+        ("sources: {a: {path: a}}\ntokenizers: {t: {vocab_size: 100}}", "at least 282"),
+        ("sources: {a: {path: a}}\ntokenizers: {t: {pretrained: x, vocab_size: 500}}", "cannot go with pretrained"),
+        ("sources: {a: {path: a}}\ntokenizers: {t: {special_tokens: ['<x>']}}", "set eos_token"),
+    ],
+)
+def test_a_mistake_is_named(workspace, text, message):
+    with pytest.raises(UserError, match=message):
+        load_config(workspace.write("data_assets.yaml", text))
+
+
+def test_names_that_yaml_would_convert_stay_names(workspace):
+    text = "sources: {no: {path: a, language: no}, 010: {path: a}, c: {path: a}, c++: {path: a}, 'c#': {path: a}}"
+    config = load_config(workspace.write("data_assets.yaml", text))
+    assert list(config.sources) == ["no", "010", "c", "c++", "c#"]
+    assert config.sources["no"].language == "no"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows_is_read(workspace, encoding):
+    file = workspace.write("sub/data_assets.yaml", "sources:\r\n  a: {path: größe}\r\n".encode(encoding))
+    config = load_config(file)
+    assert config.resolve(config.sources["a"].path) == workspace.root / "sub/größe"

@@ -1,0 +1,23 @@
+import pytest
+
+from data_assets.cli.environment import silence_telemetry
+from tests.support.text import code, prose
+from tests.support.workspace import Workspace
+
+silence_telemetry()
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path)
+
+
+@pytest.fixture
+def small(workspace):
+    """Two partitions and a small tokenizer, not yet built."""
+    workspace.write("code/a.jsonl", code(60))
+    workspace.write("prose/a.jsonl", prose(80))
+    return workspace.configure(
+        sources={"code": {"path": "code", "language": "python"}, "prose": {"path": "prose"}},
+        tokenizers={"bpe": {"vocab_size": 400}},
+    )
