@@ -1,17 +1,24 @@
 """Text to token ids: exactly those of `tokenizers`, from `fastokens` wherever it gives the same."""
 
 import json
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import pairwise
 from pathlib import Path
 
 import fastokens
 import numpy as np
+import pyarrow as pa
 import tokenizers
 from numpy.typing import NDArray
 
+from data_assets.store import tables
+from data_assets.tokenization.pieces import encode_pieces
+
 Encoded = tuple[NDArray[np.uint32], NDArray[np.int64]]  # All ids, and how many belong to each text.
+
+_SLICE_BYTES = 2 << 20  # Encoded at a time: little enough to stay in the processor's cache.
 
 # Where encoders are known to part ways. One difference on these and the fast encoder is not used.
 _PROBES = (
@@ -36,13 +43,28 @@ def load_reference(folder: Path) -> tokenizers.Tokenizer:
             if token["special"] and token["id"] < len(spec["model"]["vocab"]):
                 token["content"] = spec["model"]["vocab"][token["id"]][0] = f"\uffff {token['content']} \uffff"
         tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+    if hasattr(tokenizer.post_processor, "trim_offsets"):
+        tokenizer.post_processor.trim_offsets = False  # A token begins at its leading space.
     tokenizer.encode_special_tokens = True
     return tokenizer
+
+
+def text_slices(text: pa.Array) -> Iterator[pa.Array]:
+    """A column in runs of whole documents, each a good amount to encode at once. An empty column is one run."""
+    offsets = tables.ragged(text)[1]
+    starts = np.unique(np.searchsorted(offsets[:-1], np.arange(offsets[0], offsets[-1] + 1, _SLICE_BYTES)))
+    for start, stop in pairwise([*starts, len(text)]):
+        yield text[start:stop]
 
 
 class Encoder:
     def __init__(self, folder: Path) -> None:
         self.reference = load_reference(folder)
+        probe = self.reference.encode("a")
+        own = [index for index, sequence in enumerate(probe.sequence_ids) if sequence is not None] or [len(probe)]
+        # The special tokens that it adds before and after every text.
+        self.opening: list[int] = probe.ids[: own[0]]
+        self.closing: list[int] = probe.ids[own[-1] + 1 :]
         self._fast = None
         if isinstance(self.reference.model, tokenizers.models.BPE):
             self._try_fast(folder)
@@ -63,11 +85,33 @@ class Encoder:
         return "fastokens" if self._fast else "tokenizers"
 
     def encode(self, texts: Sequence[str]) -> Encoded:
-        if self._fast:
+        if not self._fast:
+            return self._encode_by_reference(texts)
+        try:
             ids, offsets = self._fast.encode_batch_flat(list(texts), add_special_tokens=True, split_special_tokens=True)
-            return np.frombuffer(ids, "<u4"), np.diff(np.frombuffer(offsets, "<i8"))
-        rows = [encoding.ids for encoding in self.reference.encode_batch_fast(texts)]
-        return np.fromiter(chain.from_iterable(rows), np.uint32), np.fromiter(map(len, rows), np.int64)
+        except ValueError:  # It refuses some texts, such as one with a byte that has no token. Only those go slowly.
+            if len(texts) == 1:
+                return self._encode_by_reference(texts)
+            first, second = self.encode(texts[: len(texts) // 2]), self.encode(texts[len(texts) // 2 :])
+            return np.concatenate([first[0], second[0]]), np.concatenate([first[1], second[1]])
+        return np.frombuffer(ids, "<u4"), np.diff(np.frombuffer(offsets, "<i8"))
+
+    def _encode_by_reference(self, texts: Sequence[str]) -> Encoded:
+        own, lengths = array("I"), [0] * len(texts)
+        for number, _, encoding in encode_pieces(self.reference, texts):
+            own.fromlist(encoding.ids)
+            lengths[number] += len(encoding)
+        return enclose(np.frombuffer(own, np.uint32), np.array(lengths, np.int64), self.opening, self.closing)
+
+
+def enclose(
+    values: NDArray[np.uint32], lengths: NDArray[np.int64], opening: Sequence[int], closing: Sequence[int]
+) -> Encoded:
+    """Rows of these lengths, each with `opening` before it and `closing` after."""
+    ends = np.cumsum(lengths)
+    places = np.column_stack([ends - lengths, ends]).repeat([len(opening), len(closing)], axis=1)
+    added = np.tile(np.array([*opening, *closing], np.uint32), len(lengths))
+    return np.insert(values, places.ravel(), added), lengths + places.shape[1]
 
 
 @lru_cache(maxsize=4)

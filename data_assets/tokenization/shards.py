@@ -1,16 +1,15 @@
 """A chunk's documents as a shard of token ids, and the sample that is compared with `tokenizers`."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from data_assets.errors import UserError
 from data_assets.store import tables
-from data_assets.tokenization.encoding import Encoder
+from data_assets.tokenization.encoding import Encoder, text_slices
 
-_SLICE_BYTES = 2 << 20  # Encoded at a time: little enough to stay in the processor's cache.
 _SAMPLE_BYTES = 24_000
 _SAMPLE_DOCUMENTS = 64
 
@@ -19,28 +18,30 @@ def id_type(vocab_size: int) -> np.dtype[np.unsignedinteger]:
     return np.min_scalar_type(vocab_size - 1)
 
 
-def text_slices(text: pa.Array) -> Iterator[list[str]]:
-    offsets = tables.ragged(text)[1]
-    starts = np.unique(np.searchsorted(offsets[:-1], np.arange(offsets[0], offsets[-1] + 1, _SLICE_BYTES)))
-    for start, stop in pairwise([*starts, len(text)]):
-        yield text[start:stop].to_pylist()
+def truncate(values: NDArray[Any], lengths: NDArray[np.int64], max_length: int, closing: int) -> NDArray[Any]:
+    """Rows cut as `tokenizers` cuts them: to `max_length`, of which the `closing` special tokens stay the last."""
+    lost = np.maximum(lengths - max_length, 0)
+    runs = np.column_stack([lengths - lost - closing, lost, np.full(len(lengths), closing)])
+    kept: NDArray[Any] = values[np.tile([True, False, True], len(lengths)).repeat(runs.ravel())]
+    return kept
 
 
 def encode_shard(
     documents: pa.RecordBatch, encoder: Encoder, vocab_size: int, max_length: int | None
 ) -> tuple[pa.RecordBatch, int]:
     """The shard, in ascending length, and how many of its documents were cut."""
-    dtype = id_type(vocab_size)
-    encoded = [
-        (ids.astype(dtype, casting="same_value"), lengths)
-        for ids, lengths in map(encoder.encode, text_slices(documents["text"]))
-    ]
+    if max_length and max_length <= (added := len(encoder.opening + encoder.closing)):
+        raise UserError(f"max_length must be above {added}, the number of special tokens that the tokenizer adds")
+    encoded, truncated = [], 0
+    for texts in text_slices(documents["text"]):
+        ids, lengths = encoder.encode(texts.to_pylist())
+        if max_length:
+            truncated += int((lengths > max_length).sum())
+            ids, lengths = truncate(ids, lengths, max_length, len(encoder.closing)), np.minimum(lengths, max_length)
+        encoded.append((ids.astype(id_type(vocab_size), casting="same_value"), lengths))
     ids, lengths = map(np.concatenate, zip(*encoded, strict=True))
     del encoded
-    column = tables.list_column(ids, np.concatenate([[0], np.cumsum(lengths)]))
-    truncated = 0
-    if max_length and (truncated := int((lengths > max_length).sum())):
-        column, lengths = pc.list_slice(column, 0, max_length), np.minimum(lengths, max_length)
+    column = tables.list_column(ids, np.cumulative_sum(lengths, include_initial=True))
     shard = documents.select(tables.KEY_COLUMNS).append_column("input_ids", column)
     shard = shard.append_column("length", pa.array(lengths, pa.int32()))
     return shard.take(np.argsort(lengths, kind="stable")), truncated
@@ -65,11 +66,14 @@ def sample_shard(
         budget -= len(text.encode())
         encoding = encoder.reference.encode(text)
         compared = None if text == whole else _settled_tokens(encoding.word_ids)
+        expected = encoding.ids
+        if max_length and len(expected) > max_length:
+            expected = expected[: max_length - len(encoder.closing)] + encoder.closing
         stored = shard["input_ids"][index].values.to_numpy()[:compared]
         own = [token for token, added in zip(encoding.ids, encoding.special_tokens_mask, strict=True) if not added]
         rows.append(
             {name: shard[name][index].as_py() for name in tables.KEY_COLUMNS}
-            | {"stored_ids": stored, "reference_ids": encoding.ids[:compared][:max_length], "text": text}
+            | {"stored_ids": stored, "reference_ids": expected[:compared], "text": text}
             | {"decoded": encoder.reference.decode(own, skip_special_tokens=False)}
         )
     return pa.RecordBatch.from_pylist(rows, tables.TOKEN_SAMPLES)

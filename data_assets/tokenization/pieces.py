@@ -1,0 +1,47 @@
+"""Encoding with `tokenizers` in bounded memory.
+
+It holds some 200 bytes for each byte of a text, so a long text is encoded in pieces. A cut is made only where the
+tokenizer itself ends a word, and only once the text around it has given the same ids cut as whole.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
+
+import tokenizers
+
+_PIECE_CHARACTERS = 1 << 15
+_BATCH_PIECES = 64
+_CONTEXT_CHARACTERS = 128
+_TRIES = 4
+_PLACES = (re.compile(r"(?<=\S)\s"), re.compile(r"(?<=\w)\W"))  # The second is for scripts without spaces.
+
+
+def encode_pieces(
+    tokenizer: tokenizers.Tokenizer, texts: Sequence[str], *, with_offsets: bool = False
+) -> Iterator[tuple[int, str, tokenizers.Encoding]]:
+    """In order, each piece's text number, the piece, and its encoding without added special tokens."""
+    encode = tokenizer.encode_batch if with_offsets else tokenizer.encode_batch_fast
+    pieces = ((number, piece) for number, text in enumerate(texts) for piece in _cut(tokenizer, text))
+    while batch := list(islice(pieces, _BATCH_PIECES)):
+        numbers, strings = zip(*batch, strict=True)
+        yield from zip(numbers, strings, encode(strings, add_special_tokens=False), strict=True)
+
+
+def _cut(tokenizer: tokenizers.Tokenizer, text: str) -> Iterator[str]:
+    start = 0
+    for target in range(_PIECE_CHARACTERS, len(text), _PIECE_CHARACTERS):
+        found = (islice(places.finditer(text, target, target + _PIECE_CHARACTERS), _TRIES) for places in _PLACES)
+        for place in (match.start() for matches in found for match in matches):
+            before = text[max(0, place - _CONTEXT_CHARACTERS) : place]
+            if _separable(tokenizer, before, text[place : place + _CONTEXT_CHARACTERS]):
+                yield text[start:place]
+                start = place
+                break
+    yield text[start:]
+
+
+def _separable(tokenizer: tokenizers.Tokenizer, before: str, after: str) -> bool:
+    left, right, whole = tokenizer.encode_batch([before, after, before + after], add_special_tokens=False)
+    word_ends = {index for index, (word, following) in enumerate(pairwise(whole.word_ids), 1) if word != following}
+    return len(left) in word_ends and left.ids + right.ids == whole.ids
