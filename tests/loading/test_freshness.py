@@ -1,0 +1,36 @@
+import shutil
+
+from data_assets.loading.freshness import outdated
+from data_assets.store.snapshots import served
+from tests.support.text import prose
+
+
+def said(workspace, *, config=True, whole=True):
+    store = workspace.store
+    return outdated(store, workspace.file if config else None, served(store, "byte_shards"), whole=whole)
+
+
+def test_a_changed_source_is_noticed_through_the_config_and_a_changed_input_through_refs(small):
+    small.build("byte_shards")
+    assert said(small) is None
+    small.write("prose/b.jsonl", prose(3, seed=9))
+    assert "b.jsonl" in said(small)
+    assert said(small, config=False) is None
+    small.build("selection")
+    assert "selection[prose] has changed" in said(small, config=False)
+    small.build("byte_shards")
+    assert said(small) is None
+
+
+def test_a_partition_left_unbuilt_is_named_only_to_those_who_asked_for_all(small):
+    small.build("byte_shards", partitions=["code"])
+    assert "prose" in said(small)
+    assert said(small, whole=False) is None
+    small.build("raw")
+    assert "not built for prose" in said(small, config=False)
+
+
+def test_sources_that_are_not_on_this_machine_do_not_outdate_the_store(small):
+    small.build("byte_shards")
+    shutil.rmtree(small.root / "prose")
+    assert said(small) is None
