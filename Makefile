@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALLED_DEV := .venv/.installed-dev
 
-.PHONY: demo ui install test test-slow lint
+.PHONY: demo ui install test test-slow test-kills lint
 
 demo: $(INSTALLED)
 	$(BIN)/data-assets demo demo
@@ -18,6 +18,9 @@ test: $(INSTALLED_DEV)
 
 test-slow: $(INSTALLED_DEV)
 	$(BIN)/pytest -m slow
+
+test-kills: $(INSTALLED_DEV)
+	KILLS=100 $(BIN)/pytest -n 2 tests/durability/test_kills.py
 
 lint: $(INSTALLED_DEV)
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """The entry point. Each module in `commands/` holds one command, named as the module is."""
 
 import importlib
+import os
 import pkgutil
 import sys
 
@@ -12,7 +13,17 @@ from data_assets.cli.text import printable
 from data_assets.errors import UserError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> object:
+        try:
+            return super().invoke(context)
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Work that was finished is kept.", err=True)
+            # The store survives any end, so there is no call to wait for threads that are hashing or awaiting a lock.
+            os._exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="data-assets")
 def cli() -> None:
     """Turn raw text and code into checked, versioned training data."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from data_assets.cli.display import console
+from data_assets.cli.display import console, table
 from data_assets.cli.overview import asset_table, partition_table, state_line, stored_bytes, warning_lines
 from data_assets.pipeline.plan import Plan, moved_on
 from data_assets.pipeline.project import Project
@@ -40,5 +40,16 @@ def print_status(project: Project, plan: Plan) -> None:
     ]
     output = console()
     output.print(asset_table(plan.states), "", partition_table(plan.states))
+    if dropped := _dropped_rows(plan):
+        output.print("", table(["partition", "dropped", "documents", "for example"], dropped, numeric=["documents"]))
     if lines or notes:
         output.print("", *lines, *notes, sep="\n")
+
+
+def _dropped_rows(plan: Plan) -> list[list[str]]:
+    return [
+        [str(node.partition), reason, f"{manifest.counts[f'dropped:{reason}']:,}", " ".join(examples[:2])]
+        for node, state in plan.states.items()
+        if node.asset == "selection" and (manifest := state.manifest)
+        for reason, examples in manifest.report.get("examples", {}).items()
+    ]

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import Self
@@ -17,7 +17,8 @@ from data_assets.errors import PassingError, UserError
 from data_assets.pipeline.context import Context, Effort, Progress
 from data_assets.pipeline.plan import Plan, State, assess, recipe_for, state_of
 from data_assets.pipeline.project import Project
-from data_assets.pipeline.workers import start_workers
+from data_assets.pipeline.work import explain_os_error
+from data_assets.pipeline.workers import Workers, start_workers
 from data_assets.store.hashing import digest
 from data_assets.store.manifests import FORMAT_VERSION, Manifest, total_counts
 from data_assets.store.refs import Failure, Node
@@ -54,9 +55,15 @@ def retire_leftovers(project: Project) -> None:
 
 
 class Build:
-    """Starts on entry, in the background. Iterate for each node's outcome; leaving early stops the work."""
+    """Starts on entry, in the background. Iterate for each node's outcome; leaving early stops the work.
 
-    def __init__(self, project: Project, plan: Plan, progress: Progress = lambda *_: None) -> None:
+    `workers` that are passed in stay the caller's to close.
+    """
+
+    def __init__(
+        self, project: Project, plan: Plan, progress: Progress = lambda *_: None, workers: Workers | None = None
+    ) -> None:
+        self._borrowed = workers
         self._project, self._plan, self._progress = project, plan, progress
         self._states: dict[Node, State] = {}
         self._causes: dict[Node, Node] = {}
@@ -66,9 +73,13 @@ class Build:
         self._stopped = False
 
     def __enter__(self) -> Self:
+        project = self._project
         with ExitStack() as stack:
-            stack.enter_context(self._project.store.writing())
-            self._workers = start_workers(self._project.config)
+            stack.enter_context(project.store.writing())
+            wants_gpu = any(project.stages[node.asset].uses_gpu for node in self._plan.stale)
+            self._workers = self._borrowed or start_workers(project.config.compute, project.store, wants_gpu=wants_gpu)
+            if not self._borrowed:
+                stack.callback(self._workers.close)
             self._threads = ThreadPoolExecutor(min(_NODES_PER_SLOT * self._workers.slots, _MOST_NODES))
             self._cleanup = stack.pop_all()
         self._order.prepare()
@@ -79,7 +90,6 @@ class Build:
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._stopped = True
-        self._workers.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._cleanup.close()
 
@@ -94,6 +104,9 @@ class Build:
     def _settle(self, node: Node) -> None:
         try:
             outcome = self._update(node)
+        except OSError as error:
+            message = explain_os_error(error, self._project.store)
+            outcome = Outcome(node, State("failed", message, error=PassingError(message)))
         except Exception as error:
             outcome = Outcome(node, State("failed", _message(error), error=error))
         with self._lock:
@@ -134,9 +147,8 @@ class Build:
             )
             store.refs.publish(manifest)
         except Exception as error:
-            if not self._stopped and not isinstance(error, PassingError):
-                with suppress(OSError):  # On a full disk, the first error is the one to report.
-                    store.refs.fail(node, Failure(digest(recipe), _message(error)))
+            if not self._stopped and not isinstance(error, PassingError | OSError):
+                store.refs.fail(node, Failure(digest(recipe), _message(error)))
             raise
         context.effort.seconds = time.monotonic() - started
         return Outcome(node, state_of(manifest), context.effort)
@@ -146,4 +158,4 @@ class Build:
 
 
 def _message(error: Exception) -> str:
-    return str(error) if isinstance(error, UserError | OSError) else "".join(traceback.format_exception(error))
+    return str(error) if isinstance(error, UserError) else "".join(traceback.format_exception(error))

@@ -1,24 +1,13 @@
 """What a stage builds with: its inputs, and the means to have work done or reused."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from data_assets.errors import UserError
-from data_assets.pipeline.work import (
-    Job,
-    Needs,
-    Task,
-    Unit,
-    checks_digest,
-    find,
-    progress_folder,
-    reusable,
-)
+from data_assets.pipeline.dispatch import dispatch
+from data_assets.pipeline.work import Job, Needs, Task, Unit, checks_digest, find, reusable
 from data_assets.pipeline.workers import Workers
 from data_assets.quality.check import Check
 from data_assets.store.hashing import digest
@@ -29,9 +18,6 @@ from data_assets.store.receipts import Receipt
 from data_assets.store.refs import Node
 
 Progress = Callable[[Node, float, float], None]  # Bytes done, and bytes to do.
-
-_POLL_SECONDS = 0.5
-_IN_FLIGHT_PER_SLOT = 2
 
 
 @dataclass
@@ -93,7 +79,8 @@ class Context:
         for file in receipt.parts[0].files.values():
             if not self.store.objects.holds(file):
                 raise UserError(
-                    f"{self.store.objects.path(file)} is missing or damaged. Restore it from a backup, or run "
+                    f"{self.store.objects.path(file)} is missing or damaged. Restore it from a backup and run "
+                    "`data-assets verify`, or run "
                     f"`data-assets build --select {self.node.asset} --retrain`, which changes all that is made from it."
                 )
         self.effort.units_reused += 1
@@ -136,33 +123,12 @@ class Context:
             else:
                 missing[unit.key] = unit
         effort.units_reused += len(done)
-
-        total, finished = sum(unit.size for unit in missing.values()), 0
-        # Largest first, so that no worker is left alone with a long unit at the end.
-        waiting = iter(sorted(missing.values(), key=lambda unit: -unit.size))
-        running: dict[Future[list[Part]], Unit] = {}
-        try:
-            while True:
-                for unit in islice(waiting, _IN_FLIGHT_PER_SLOT * self.workers.slots - len(running)):
-                    running[self.workers.submit(Job(self.store.root, self.node, unit, checks, fitted))] = unit
-                if not running:
-                    return [part for unit in units for part in done[unit.key]]
-                if total:
-                    self.progress(self.node, finished + sum(map(self._bytes_done, running.values())), total)
-                for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                    unit = running.pop(future)
-                    done[unit.key] = future.result()
-                    finished += unit.size
-                    effort.units_run += 1
-                    effort.bytes_run += unit.size
-        finally:
-            for future in running:
-                future.cancel()
-
-    def _bytes_done(self, unit: Unit) -> float:
-        with suppress(FileNotFoundError, ValueError):
-            return unit.size * float((progress_folder(self.store) / unit.key).read_bytes())
-        return 0
+        jobs = [Job(self.store.root, self.node, unit, checks, fitted) for unit in missing.values()]
+        for unit, parts in dispatch(self.store, self.workers, jobs, partial(self.progress, self.node)):
+            done[unit.key] = parts
+            effort.units_run += 1
+            effort.bytes_run += unit.size
+        return [part for unit in units for part in done[unit.key]]
 
 
 def _fit(work: Callable[[Task], list[Part]], fitted_on: dict[str, str], task: Task) -> list[Part]:

@@ -5,6 +5,8 @@ import os
 from functools import cache
 from importlib import metadata
 
+from data_assets.errors import UserError
+
 # Libraries read these when first imported. Work is spread over processes, so each keeps to one thread.
 ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS"], "1"
@@ -27,3 +29,9 @@ def visible_gpus() -> list[str]:
         return []
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
     return named.split(",")[: count.value] if named else [str(index) for index in range(count.value)]
+
+
+def gpus_to_use(asked: int | None, present: int, place: str) -> int:
+    if asked and asked > present:
+        raise UserError(f"compute.gpus is {asked}, but {place} has {present or 'none'}.")
+    return present if asked is None else asked

@@ -9,17 +9,14 @@ import os
 import queue
 import signal
 import threading
-import traceback
 from concurrent.futures import Future
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from data_assets.errors import PassingError, UserError
-from data_assets.pipeline.hardware import ONE_THREAD, usable_cores, visible_gpus
-from data_assets.pipeline.work import Job, Needs, perform
+from data_assets.pipeline.hardware import ONE_THREAD, gpus_to_use, usable_cores, visible_gpus
+from data_assets.pipeline.work import ATTEMPTS, Answer, Job, Needs, answer, lost_worker_error, stopped_error
 from data_assets.store.manifests import Part
 
-ATTEMPTS = 3
 _Waiting = queue.SimpleQueue[tuple[Job, Future[list[Part]]] | None]
 
 
@@ -33,12 +30,7 @@ def _serve(connection: Connection, environment: dict[str, str]) -> None:
             job = connection.recv()
         except EOFError:
             return
-        try:
-            connection.send(perform(job))
-        except UserError as error:
-            connection.send(error)
-        except Exception:
-            connection.send(RuntimeError(traceback.format_exc()))
+        connection.send(answer(job))
 
 
 def _exit_with_parent() -> None:
@@ -71,19 +63,19 @@ class _Worker(threading.Thread):
             self._start_process()
             try:
                 self._connection.send(job)
-                answer: list[Part] | Exception = self._connection.recv()
+                outcome: Answer = self._connection.recv()
             except (EOFError, ConnectionError):
                 self._end_process()
                 continue
-            if isinstance(answer, Exception):
-                raise answer
-            return answer
-        raise PassingError(f"a worker died {ATTEMPTS} times on one chunk. If memory is short, lower compute.workers.")
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+        raise lost_worker_error()
 
     def _start_process(self) -> None:
         with self._lock:
             if self._closed:
-                raise PassingError("the build was stopped")
+                raise stopped_error()
             if self._process is None:
                 context = multiprocessing.get_context("spawn")
                 self._connection, theirs = context.Pipe()
@@ -105,9 +97,10 @@ class _Worker(threading.Thread):
 
 
 class LocalWorkers:
-    def __init__(self, cores: int | None) -> None:
+    def __init__(self, cores: int | None, gpus: int | None) -> None:
         self._cores = cores or usable_cores()
-        self.slots = self._cores
+        self._gpus = visible_gpus()[: gpus_to_use(gpus, len(visible_gpus()), "this machine")]
+        self.slots = max(self._cores, len(self._gpus))
         self._waiting: dict[Needs, _Waiting] = {}
         self._workers: list[_Worker] = []
         self._closed = False
@@ -115,15 +108,16 @@ class LocalWorkers:
 
     def _environments(self, needs: Needs) -> list[dict[str, str]]:
         if needs == "gpu":
-            return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible_gpus()]
-        return [ONE_THREAD] * self._cores if needs == "core" else [dict.fromkeys(ONE_THREAD, str(self._cores))]
+            return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in self._gpus]
+        threads, processes = (1, self._cores) if needs == "core" else (self._cores, 1)
+        return [dict.fromkeys(ONE_THREAD, str(threads)) | {"CUDA_VISIBLE_DEVICES": ""}] * processes
 
     def submit(self, job: Job) -> Future[list[Part]]:
-        needs = "core" if job.unit.needs == "gpu" and not visible_gpus() else job.unit.needs
+        needs = job.needs(has_gpu=bool(self._gpus))
         future: Future[list[Part]] = Future()
         with self._lock:
             if self._closed:
-                raise PassingError("the build was stopped")
+                raise stopped_error()
             if needs not in self._waiting:
                 self._waiting[needs] = queue.SimpleQueue()
                 self._workers += [_Worker(self._waiting[needs], each) for each in self._environments(needs)]

@@ -4,7 +4,9 @@ A unit's key is the hash of all that decides its output. A worker writes the out
 under the key. That receipt is the whole of incremental builds, resuming after a crash and retrying on another machine.
 """
 
+import errno
 import time
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
-from data_assets.errors import UserError
+from data_assets.errors import PassingError, UserError
 from data_assets.quality.check import Check
 from data_assets.store.durable import write_atomically
 from data_assets.store.hashing import digest
@@ -26,9 +28,10 @@ from data_assets.store.refs import Node
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# "core" is one thread; "machine" is all of a machine's; "gpu" is one GPU where there is any, and otherwise a core.
-Needs = Literal["core", "machine", "gpu"]
+Needs = Literal["core", "machine", "gpu"]  # One thread; all of a machine's threads; one GPU, where there is any.
+Answer = list[Part] | Exception
 
+ATTEMPTS = 3  # For a job whose worker dies.
 _PROGRESS_SECONDS = 0.5
 
 
@@ -50,6 +53,11 @@ class Job:
     unit: Unit
     checks: Sequence[Check] = ()
     fitted: bool = False
+
+    def needs(self, *, has_gpu: bool) -> Needs:
+        if self.unit.needs != "gpu" or has_gpu:
+            return self.unit.needs
+        return "machine" if self.fitted else "core"
 
 
 class Task:
@@ -112,10 +120,34 @@ def perform(job: Job) -> list[Part]:
         parts = [replace(part, findings=_check(store, job, part)) for part in parts]
         store.receipts.put(unit.key, Receipt(parts, checks_digest(job.checks)), durable=job.fitted)
     except OSError as error:
-        raise UserError(str(error)) from None
+        raise PassingError(explain_os_error(error, store)) from None
     finally:
         (progress_folder(store) / unit.key).unlink(missing_ok=True)
     return parts
+
+
+def answer(job: Job) -> Answer:
+    """`perform`, with any error in a form that can be sent back."""
+    try:
+        return perform(job)
+    except UserError as error:
+        return error
+    except Exception:
+        return RuntimeError(traceback.format_exc())
+
+
+def explain_os_error(error: OSError, store: Store) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"the disk that holds {store.root} is full. Make room (`data-assets gc` may), and build again."
+    return str(error)
+
+
+def lost_worker_error() -> PassingError:
+    return PassingError(f"a worker died {ATTEMPTS} times on one chunk. If memory is short, use fewer workers.")
+
+
+def stopped_error() -> PassingError:
+    return PassingError("the build was stopped")
 
 
 def _check(store: Store, job: Job, part: Part) -> dict[str, Finding]:

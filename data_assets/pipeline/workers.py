@@ -3,9 +3,10 @@
 from concurrent.futures import Future
 from typing import Protocol
 
-from data_assets.config.project import Config
+from data_assets.config.compute import Compute
 from data_assets.pipeline.local_workers import LocalWorkers
 from data_assets.pipeline.work import Job
+from data_assets.store.layout import Store
 from data_assets.store.manifests import Part
 
 
@@ -19,5 +20,12 @@ class Workers(Protocol):
         """End all work now. Futures that are not done fail."""
 
 
-def start_workers(config: Config) -> Workers:
-    return LocalWorkers(config.compute.workers)
+def start_workers(compute: Compute, store: Store, *, wants_gpu: bool = False) -> Workers:
+    if not compute.ray:
+        return LocalWorkers(compute.workers, compute.gpus)
+    from data_assets.pipeline.ray_cluster import connect
+
+    connect(compute.ray, store)
+    from data_assets.pipeline.ray_workers import RayWorkers  # `connect` has explained a missing Ray by now.
+
+    return RayWorkers(compute.gpus, wants_gpu)

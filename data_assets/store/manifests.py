@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -51,7 +51,7 @@ class Recipe(msgspec.Struct, frozen=True):
     checks: str
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True, weakref=True):
     format: int
     asset: str
     partition: str | None
@@ -99,9 +99,14 @@ class LostManifestError(UserError):
     """The manifest's file is missing or altered."""
 
 
-@dataclass(frozen=True)
 class Manifests:
-    folder: Path
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        # A large partition's manifest takes a hundred megabytes, so those who hold one share it.
+        self._held: WeakValueDictionary[str, Manifest] = WeakValueDictionary()
+
+    def __reduce__(self) -> tuple[type["Manifests"], tuple[Path]]:
+        return Manifests, (self.folder,)
 
     def path(self, manifest_id: str) -> Path:
         return self.folder / f"{manifest_id}.json"
@@ -110,9 +115,11 @@ class Manifests:
         data = msgspec.json.encode(manifest, order="deterministic")
         manifest_id = hash_bytes(data)
         write_atomically(self.path(manifest_id), data)
-        return msgspec.structs.replace(manifest, id=manifest_id)
+        return self._held.setdefault(manifest_id, msgspec.structs.replace(manifest, id=manifest_id))
 
     def read(self, manifest_id: str) -> Manifest:
+        if held := self._held.get(manifest_id):
+            return held
         path = self.path(manifest_id)
         try:
             data = path.read_bytes()
@@ -121,7 +128,8 @@ class Manifests:
             raise LostManifestError(f"manifest {manifest_id} is missing or unreadable") from None
         if hash_bytes(data) != manifest_id:
             raise LostManifestError(f"manifest {manifest_id} has been altered")
-        return msgspec.structs.replace(msgspec.json.decode(data, type=Manifest), id=manifest_id)
+        manifest = msgspec.json.decode(data, type=Manifest)
+        return self._held.setdefault(manifest_id, msgspec.structs.replace(manifest, id=manifest_id))
 
     def lineage(self, manifest: Manifest) -> dict[str, Manifest]:
         """The manifest and all it was made from, by asset, nearest first."""

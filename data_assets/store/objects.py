@@ -1,8 +1,9 @@
 """Data files, named by their content and never changed."""
 
 import os
+import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import msgspec
 
 from data_assets.store.durable import make_folder, sync
 from data_assets.store.hashing import digest, hash_file
+
+_OBJECT_NAME = re.compile(r"[0-9a-f]{32}(\.[^.]+)?")
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
@@ -26,14 +29,19 @@ class File(msgspec.Struct, frozen=True, gc=False):
 
 def describe(path: Path) -> File:
     if path.is_dir():
-        return File(digest({member.name: hash_file(member) for member in path.iterdir()}), "", _size(str(path), ""))
+        return File(digest({name: hash_file(path / name) for name in _members(path)}), "", _size(str(path), ""))
     return File(hash_file(path), path.suffix, path.stat().st_size)
 
 
 def _size(path: str, suffix: str) -> int:
     if suffix:
         return os.stat(path).st_size
-    return sum(os.stat(f"{path}/{member}").st_size for member in os.listdir(path))
+    return sum(os.stat(f"{path}/{member}").st_size for member in _members(path))
+
+
+def _members(folder: str | Path) -> list[str]:
+    """A file browser's hidden droppings are no damage."""
+    return [name for name in os.listdir(folder) if not name.startswith(".")]
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,11 @@ class Objects:
 
     def path(self, file: File) -> Path:
         return self.folder / file.hash[:2] / file.name
+
+    def paths(self) -> Iterator[Path]:
+        for path in self.folder.glob("*/*"):
+            if _OBJECT_NAME.fullmatch(path.name) and path.parent.name == path.name[:2]:
+                yield path
 
     def holds(self, file: File) -> bool:
         """Whether the object is there, at its size, and not known to be damaged. It is not read."""

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from data_assets.store.durable import write_atomically
+from data_assets.store.hashing import hash_bytes
 from data_assets.store.manifests import Part
 
 
@@ -17,6 +18,11 @@ class Receipt(msgspec.Struct, frozen=True):
 _decode = msgspec.json.Decoder(Receipt).decode
 
 
+def _seal(data: bytes) -> bytes:
+    """A receipt's first line. One that is torn or altered counts as absent."""
+    return f'"{hash_bytes(data)}"'.encode()
+
+
 @dataclass(frozen=True)
 class Receipts:
     folder: Path
@@ -24,9 +30,11 @@ class Receipts:
     def get(self, key: str) -> Receipt | None:
         try:
             with open(f"{self.folder}/{key[:2]}/{key}.json", "rb", buffering=0) as stream:
-                return _decode(stream.read())
-        except (FileNotFoundError, msgspec.DecodeError):
+                seal, _, data = stream.read().partition(b"\n")
+        except FileNotFoundError:
             return None
+        return _decode(data) if seal == _seal(data) else None
 
     def put(self, key: str, receipt: Receipt, *, durable: bool = False) -> None:
-        write_atomically(self.folder / key[:2] / f"{key}.json", msgspec.json.encode(receipt), durable=durable)
+        data = msgspec.json.encode(receipt)
+        write_atomically(self.folder / key[:2] / f"{key}.json", _seal(data) + b"\n" + data, durable=durable)

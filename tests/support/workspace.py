@@ -23,7 +23,7 @@ class InProcessWorkers:
 
     slots = 1
 
-    def __init__(self, *_):
+    def __init__(self, *_, **__):
         self._thread = ThreadPoolExecutor(1)
 
     def submit(self, job):

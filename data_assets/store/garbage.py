@@ -1,0 +1,117 @@
+"""Deleting what nothing refers to. Only names of the store's own making are considered."""
+
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from data_assets.errors import UserError
+from data_assets.store.layout import Store
+from data_assets.store.leases import is_leased
+from data_assets.store.manifests import LostManifestError, Part
+from data_assets.store.snapshots import FITTED_KINDS, kind_of
+
+_RECORD = re.compile(r"[0-9a-f]{32}\.json")
+_DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")
+_ABANDONED = re.compile(r"tmp[a-z0-9_]{8}|progress")
+_RESUMABLE = re.compile(r"[0-9a-f]{32}([.-].*)?")  # Named by a work key, such as a training checkpoint.
+
+
+@dataclass(frozen=True)
+class Garbage:
+    paths: list[Path]
+    size: int
+
+
+def collect_garbage(store: Store, keep_days: float, *, dry_run: bool = False) -> Garbage:
+    """The caller holds the store's lock exclusively, so no build is running."""
+    cutoff = time.time() - keep_days * 86400
+    manifests, objects = _live(store, cutoff)
+    receipts = _spare_recent_work(store, cutoff, objects)
+    paths = [
+        *(path for path in _named(store.manifests.folder, "*", _RECORD) if path.stem not in manifests),
+        *receipts,
+        *(path for path in store.objects.paths() if path.name not in objects),
+        *(
+            path
+            for path in store.objects.damage.glob("*")
+            if _RESUMABLE.fullmatch(path.name) and path.name not in objects
+        ),
+        *_named(store.scratch, "*", _ABANDONED),
+        *(path for path in _named(store.scratch, "*", _RESUMABLE) if path.lstat().st_mtime < cutoff),
+        *(
+            path
+            for part in (store.manifests, store.receipts, store.refs)
+            for path in _named(part.folder, "**/.*", _DRAFT)
+        ),
+    ]
+    garbage = Garbage(paths, sum(map(_size, paths)))
+    if not dry_run:
+        # Referrers go before what they refer to, so being stopped midway leaves a sound store.
+        for node, ref in store.refs.all().items():
+            history = {name: until for name, until in ref.history.items() if name in manifests}
+            if history != ref.history:
+                store.refs.put(node, replace(ref, history=history))
+        for path in paths:
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    return garbage
+
+
+def _live(store: Store, cutoff: float) -> tuple[set[str], set[str]]:
+    """The ids of the manifests to keep, and the names of their objects."""
+    waiting = [path.stem for path in _named(store.manifests.folder, "*", _RECORD) if is_leased(path)]
+    in_use = set()
+    for node, ref in store.refs.all().items():
+        fitted = kind_of(node.asset) in FITTED_KINDS
+        in_use |= {name for name in (ref.current, ref.latest) if name}
+        waiting += [name for name, until in ref.history.items() if fitted or until >= cutoff]
+    waiting += in_use
+    manifests: set[str] = set()
+    objects: set[str] = set()
+    while waiting:
+        if (manifest_id := waiting.pop()) in manifests:
+            continue
+        try:
+            manifest = store.manifests.read(manifest_id)
+        except LostManifestError as error:
+            if manifest_id in in_use:
+                raise UserError(
+                    f"{error}, so its files cannot be told from garbage. Run `data-assets build`."
+                ) from None
+            continue
+        manifests.add(manifest_id)
+        objects.update(file.name for file in manifest.files)
+        waiting += manifest.recipe.inputs.values()
+    return manifests, objects
+
+
+def _spare_recent_work(store: Store, cutoff: float, objects: set[str]) -> list[Path]:
+    """Add to `objects` what a stopped build finished and never published. Returns the receipts that are of no use."""
+    old: dict[Path, set[str]] = {}
+    for path in _named(store.receipts.folder, "*/*", _RECORD):
+        receipt = store.receipts.get(path.stem)
+        parts = receipt.parts if receipt else []
+        names = {file.name for part in parts for file in part.files.values()}
+        if receipt and (path.stat().st_mtime >= cutoff or any(map(_is_fitted, parts))):
+            objects |= names
+        elif not names and any(part.counts or part.report for part in parts):
+            continue  # Its whole result is in the receipt.
+        else:
+            old[path] = names
+    return [path for path, names in old.items() if not names or not names <= objects]
+
+
+def _is_fitted(part: Part) -> bool:
+    return "fitted_on" in part.report
+
+
+def _named(folder: Path, pattern: str, name: re.Pattern[str]) -> Iterator[Path]:
+    return (path for path in folder.glob(pattern) if name.fullmatch(path.name))
+
+
+def _size(path: Path) -> int:
+    return sum(member.lstat().st_size for member in [path, *path.rglob("*")] if not member.is_dir())

@@ -1,0 +1,82 @@
+import pytest
+from msgspec.structs import replace
+
+from data_assets.errors import UserError
+from data_assets.store.layout import MARKER_NAME
+from data_assets.store.refs import Node
+from data_assets.store.verification import verify
+from tests.support.workspace import work_done
+
+
+def file_of(workspace, asset, partition, role):
+    return workspace.store.objects.path(workspace.store.current(Node(asset, partition)).parts[0].files[role])
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("harm", [flip_a_bit, lambda path: path.unlink()], ids=["altered", "missing"])
+@pytest.mark.parametrize(("asset", "role"), [("chunks", "documents"), ("shards/bpe", "shards")])
+def test_damage_is_found_and_just_that_is_repaired(small, harm, asset, role):
+    small.build("shards")
+    assert verify(small.store)[1] == []
+    path = file_of(small, asset, "code", role)
+    intact = path.read_bytes()
+    harm(path)
+    assert [damage.path for damage in verify(small.store)[1]] == [path]
+    assert work_done(small.build("shards")) == {f"{asset}[code]": 1}
+    assert path.read_bytes() == intact
+    assert verify(small.store)[1] == []
+
+
+def test_an_altered_manifest_is_found_and_written_again_with_no_work(small):
+    small.build("shards")
+    for node in (Node("chunks", "code"), Node("tokenizer/bpe")):
+        path = small.store.manifests.path(small.store.refs.get(node).current)
+        flip_a_bit(path)
+        assert [damage.path for damage in verify(small.store)[1]] == [path]
+        assert not work_done(small.build("shards"))
+        assert verify(small.store)[1] == []
+
+
+def test_altered_receipts_are_not_believed_and_refit_nothing(small):
+    small.build("shards")
+    store = small.store
+    for receipt in store.receipts.folder.rglob("*.json"):
+        receipt.write_bytes(receipt.read_bytes().replace(b'"documents":60', b'"documents":61') + b" ")
+    store.manifests.path(store.refs.get(Node("chunks", "code")).current).unlink()
+    store.refs.put(Node("tokenizer/bpe"), replace(store.refs.get(Node("tokenizer/bpe")), latest=None))
+    outcomes = small.build("shards")
+    assert outcomes["chunks[code]"].state.manifest.counts["documents"] == 60
+    assert outcomes["tokenizer/bpe"].effort.units_run == 0
+
+
+def test_a_damaged_tokenizer_is_an_error_until_it_is_restored(small):
+    small.build("shards")
+    path = file_of(small, "tokenizer/bpe", None, "tokenizer") / "tokenizer.json"
+    backup = path.read_bytes()
+    flip_a_bit(path)
+    result = small.run("verify", check=False)
+    assert result.returncode == 1 and "tokenizer/bpe altered" in result.stdout
+    outcomes = small.try_build("shards")
+    assert "missing or damaged" in outcomes["tokenizer/bpe"].state.reason
+    assert not work_done(outcomes)
+    path.write_bytes(backup)
+    (path.parent / ".DS_Store").write_bytes(b"harmless")
+    assert verify(small.store)[1] == []
+    assert not work_done(small.build("shards"))
+
+
+def test_a_newer_format_is_refused(small):
+    small.build("chunks")
+    store = small.store
+    path = store.manifests.path(store.refs.get(Node("chunks", "code")).current)
+    path.write_bytes(path.read_bytes().replace(b'"format":1', b'"format":2'))
+    with pytest.raises(UserError, match=r"format 2.*Upgrade"):
+        small.states()
+    (store.root / MARKER_NAME).write_text('{"format": 2}')
+    with pytest.raises(UserError, match=r"format 2.*Upgrade"):
+        small.open()
