@@ -11,6 +11,10 @@ from data_assets.pipeline.partitions import known_partitions
 from data_assets.pipeline.stage import FittedStage, Stage
 from data_assets.pipeline.stages.byte_shards import ByteShards
 from data_assets.pipeline.stages.chunks import Chunks
+from data_assets.pipeline.stages.entropies import Entropies
+from data_assets.pipeline.stages.entropy_model import EntropyModel
+from data_assets.pipeline.stages.patcher import Patcher
+from data_assets.pipeline.stages.patches import Patches
 from data_assets.pipeline.stages.raw import Raw
 from data_assets.pipeline.stages.selection import Selection
 from data_assets.pipeline.stages.shards import Shards
@@ -27,7 +31,9 @@ def _stages(config: Config, store: Store) -> list[Stage]:
     for name in config.tokenizers:
         stages += [Tokenizer(config, store, name), Shards(config, store, name)]
     stages.append(ByteShards(config, store))
-    return stages
+    if config.patches.mode == "entropy":
+        stages += [EntropyModel(config, store), Entropies(config, store)]
+    return [*stages, Patcher(config, store), Patches(config, store)]
 
 
 class Project:

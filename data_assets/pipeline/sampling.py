@@ -1,6 +1,6 @@
 """The seeded, bounded sample of the `train` split that tokenizers, models and thresholds are fitted on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,11 +15,16 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
-    RowFilter = Callable[[NDArray[np.uint64]], NDArray[np.bool_]]
+    from data_assets.entropy.tokens import Column
 
 # Of a large partition only some chunks are opened: this many at least, holding this many times its share.
 _LEAST_CHUNKS = 16
 _OVERDRAW = 8
+
+# Documents lie between 0 and 1 by the hash of their text. A model is fitted below a point; the rest are reserved.
+HashRange = tuple[float, float]
+EVERY_DOCUMENT = (0.0, 1.0)
+_PIECE_BYTES = 8190  # With BOS and EOS, a transformer's segment.
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,18 @@ class Draw:
     size: int
 
 
-def plan_sample(manifests: Sequence[Manifest], budget: int, seed: int) -> list[Draw]:
-    """Share `budget` bytes among the partitions of `selection` or `byte_shards`, in proportion to their sizes."""
+def plan_sample(manifests: Sequence[Manifest], budget: int, seed: int, least: int = 0) -> list[Draw]:
+    """Share `budget` bytes among the partitions of `selection` or `byte_shards`, in proportion to their sizes.
+
+    A partition whose share is under `least` bytes gets that many, if it has them.
+    """
     total = sum(manifest.counts.get("bytes:train", 0) for manifest in manifests)
     if not total:
         raise UserError("there is no text in the train split to fit on")
     draws = []
     for manifest in manifests:
-        share = manifest.counts.get("bytes:train", 0) * min(budget, total) / total
+        available = manifest.counts.get("bytes:train", 0)
+        share = min(max(available * budget / total, least), available)
         chunks = [(part.files, size) for part in manifest.parts if (size := part.counts.get("bytes:train"))]
         opened: list[tuple[dict[str, File], int]] = []
         held = 0
@@ -52,11 +61,11 @@ def plan_sample(manifests: Sequence[Manifest], budget: int, seed: int) -> list[D
 
 
 def read_sample(
-    store: Store, draws: Sequence[Draw], seed: int, among: "RowFilter | None" = None
+    store: Store, draws: Sequence[Draw], seed: int, among: HashRange = EVERY_DOCUMENT, *, pieces: bool = False
 ) -> Iterator[tuple[str, "pa.Array"]]:
     """Each draw's partition and texts: whole documents, but for the one that would overrun the draw.
 
-    `among` picks the eligible documents by a 64-bit hash of their text.
+    With `pieces`, long documents are drawn a piece at a time, as binary, so that no one of them sways an estimate.
     """
     import numpy as np
     import pyarrow as pa
@@ -70,15 +79,49 @@ def read_sample(
             batch = tables.map_arrow(paths["byte_shards"])
         else:
             batch = tables.read_kept(paths["documents"], paths.get("omitted"), ["split", "text_hash", "text"])
+        # Both halves of the hash, so that this is independent of a split that is drawn from either.
+        places = (np.bitwise_xor.reduce(tables.text_hashes(batch), axis=1) >> 11) / 2**53
         eligible = pc.equal(batch["split"], "train").to_numpy(zero_copy_only=False)
-        if among:
-            eligible &= among(tables.text_hashes(batch)[:, 0])
+        eligible = eligible & (among[0] <= places) & (places < among[1])
+        column = batch["text"]
+        if pieces:
+            column, rows = _cut(column)
+            eligible = eligible[rows]
         order = np.random.default_rng(int(digest(seed, draw.files), 16)).permutation(np.flatnonzero(eligible))
-        ends = np.cumsum(np.diff(tables.ragged(batch["text"])[1])[order])
+        ends = np.cumsum(np.diff(tables.ragged(column)[1])[order])
         whole = int(np.searchsorted(ends, draw.size, side="right"))
-        texts = batch["text"].take(np.sort(order[:whole]))
-        if whole < len(order):
-            room = draw.size - (int(ends[whole - 1]) if whole else 0)
-            start = batch["text"][order[whole]].as_buffer()[:room].to_pybytes().decode(errors="ignore")
-            texts = pa.concat_arrays([texts, pa.array([start])])
+        texts = column.take(np.sort(order[:whole]))
+        if whole < len(order) and (room := draw.size - (int(ends[whole - 1]) if whole else 0)):
+            start = column[order[whole]].as_buffer()[:room].to_pybytes().decode(errors="ignore")
+            texts = pa.concat_arrays([texts, pa.array([start], column.type)])
         yield draw.partition, texts
+
+
+def _cut(texts: "pa.Array") -> tuple["pa.Array", "NDArray[np.intp]"]:
+    """The texts in pieces, with no copy, and the row that each is from."""
+    import numpy as np
+    import pyarrow as pa
+
+    from data_assets.store import tables
+
+    values, offsets = tables.ragged(texts)
+    counts = np.maximum(-(-np.diff(offsets) // _PIECE_BYTES), 1)
+    rows = np.repeat(np.arange(len(texts)), counts)
+    starts = offsets[rows] + (np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]) * _PIECE_BYTES
+    buffers = [None, pa.py_buffer(np.append(starts, offsets[-1]).astype(np.int32)), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.binary(), len(rows), buffers), rows
+
+
+def read_columns(
+    store: Store, draws: Sequence[Draw], seed: int, among: HashRange = EVERY_DOCUMENT, *, pieces: bool = False
+) -> dict[str, "Column"]:
+    """The sample as one column of bytes for each partition that gave any."""
+    from data_assets.entropy.tokens import join_columns
+    from data_assets.store import tables
+
+    found: dict[str, list[Column]] = {}
+    for partition, texts in read_sample(store, draws, seed, among, pieces=pieces):
+        values, offsets = tables.ragged(texts)
+        if offsets[-1] > offsets[0]:
+            found.setdefault(partition, []).append((values, offsets))
+    return {partition: join_columns(columns) for partition, columns in found.items()}

@@ -1,0 +1,44 @@
+"""A stored entropy model is one safetensors file, whose header says what kind it is."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+from data_assets.entropy.tokens import Offsets, Text
+
+Progress = Callable[[float], None]  # Is told the share that is done.
+
+
+def unwatched(share: float) -> None:
+    """The `Progress` of work that nobody waits for."""
+
+
+class Scorer(Protocol):
+    def entropies(self, text: Text, offsets: Offsets, progress: Progress = unwatched) -> NDArray[np.float16]:
+        """For each of the documents' tokens, the entropy in nats of the prediction for the token after it."""
+
+
+def save_model(tensors: Mapping[str, NDArray[Any]], header: Mapping[str, Any], path: Path) -> None:
+    # One entry, because safetensors writes several in no fixed order.
+    save_file(dict(tensors), path, {"entropy_model": json.dumps(header, sort_keys=True)})
+
+
+def read_model(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+    with safe_open(path, "np") as stored:
+        return load_file(path), json.loads(stored.metadata()["entropy_model"])
+
+
+@lru_cache(maxsize=1)
+def load_scorer(path: Path, reset_at_newline: bool = False, precision: str = "auto") -> Scorer:
+    """Loaded once in a process: a file in the store never changes. Only a transformer imports torch."""
+    tensors, _ = read_model(path)
+    from data_assets.entropy.lookup import LookupTable
+
+    return LookupTable(tensors["table"])

@@ -1,0 +1,129 @@
+"""Cutting columns of documents into patches: mark the tokens that start one, then measure the gaps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_assets.entropy.tokens import BYTE_OFFSET, VOCAB_SIZE, Offsets, Text, byte_tokens, row_ranges, token_offsets
+
+Lengths = NDArray[np.unsignedinteger[Any]]
+Marks = NDArray[np.bool_]
+
+_SLICE_TOKENS = 1 << 18  # Cut at a time: few enough to stay in the processor's cache.
+
+# NumPy's float16 arithmetic is slow. Entropies are never negative, so their bits are in the order of their values.
+_VALUE_OF_BITS = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+
+_SPACE_LIKE = np.ones(VOCAB_SIZE, np.bool_)
+_SPACE_LIKE[BYTE_OFFSET:] = [not (bytes([byte]).isalnum() or 0x80 <= byte <= 0xBF) for byte in range(256)]
+
+
+@dataclass(frozen=True)
+class PatchRule:
+    """docs/entropy.md gives each mode's condition."""
+
+    mode: str = "entropy"
+    threshold: float | None = None
+    monotonicity: bool = False
+    threshold_add: float | None = None
+    max_patch_length: int | None = None
+    include_next_token: bool = False
+    size: int = 4
+
+
+def patch_lengths(
+    rule: PatchRule,
+    text_bytes: Text,
+    text_offsets: Offsets,
+    entropies: NDArray[np.float16] | None = None,
+    token_starts: tuple[NDArray[np.integer[Any]], Offsets] | None = None,
+) -> tuple[Lengths, NDArray[np.int64]]:
+    """Every document's patch lengths, in the narrowest unsigned type that holds them, and their offsets.
+
+    `entropy` mode needs the documents' `entropies`, end to end. `bpe` mode needs `token_starts`: a column (values and
+    offsets) of the bytes at which each document's tokens begin, counted from the start of that document.
+    """
+    bounds = token_offsets(text_offsets)
+    if rule.mode == "entropy" and (entropies is None or len(entropies) != bounds[-1] or entropies.itemsize != 2):
+        raise ValueError("entropy mode needs one float16 entropy for each byte token")
+    lengths: list[Lengths] = [np.empty(0, np.uint8)]
+    counts = [np.zeros(1, np.int64)]
+    for first, stop in row_ranges(bounds, _SLICE_TOKENS):
+        inner = bounds[first : stop + 1] - bounds[first]
+        # A mark says that a patch starts after its token, so the last one of a document speaks of the next token.
+        if rule.mode == "entropy" and entropies is not None:
+            marks = _entropy_marks(rule, entropies[bounds[first] : bounds[stop]].view(np.uint16), inner)
+        elif rule.mode == "bpe" and token_starts is not None:
+            marks = _token_marks(token_starts[0], token_starts[1][first : stop + 1], inner)
+        elif rule.mode == "space":
+            marks = _space_marks(byte_tokens(text_bytes, text_offsets[first : stop + 1]), inner)
+        elif rule.mode in ("static", "byte"):
+            marks = _even_marks(rule.size if rule.mode == "static" else 1, inner)
+        else:
+            raise ValueError(f"cannot patch in mode {rule.mode!r} from what was given")
+        sizes, offsets = _measure(marks, inner, rule.include_next_token)
+        if rule.max_patch_length:
+            sizes, offsets = _limit(sizes, offsets, rule.max_patch_length)
+        lengths.append(sizes.astype(np.min_scalar_type(sizes.max())))
+        counts.append(np.diff(offsets))
+    return np.concatenate(lengths), np.cumsum(np.concatenate(counts))
+
+
+def _entropy_marks(rule: PatchRule, bits: NDArray[np.uint16], bounds: Offsets) -> Marks:
+    if rule.threshold is None:
+        raise ValueError("entropy mode needs a threshold")
+    marks: Marks = bits >= int(np.searchsorted(_VALUE_OF_BITS, rule.threshold, side="right"))
+    if rule.monotonicity or rule.threshold_add is not None:
+        rise = np.diff(_VALUE_OF_BITS.take(bits))  # Exact in float64.
+        if rule.threshold_add is None:
+            marks[1:] = rise > rule.threshold
+        else:
+            marks[1:] &= rise > rule.threshold_add
+            marks[bounds[:-1][np.diff(bounds) > 2] + 2] = False
+        marks[bounds[:-1] + 1] = True
+    marks[bounds[:-1]] = True
+    return marks
+
+
+def _space_marks(tokens: NDArray[np.int16], bounds: Offsets) -> Marks:
+    marks: Marks = _SPACE_LIKE.take(tokens)
+    marks[1:] &= ~marks[:-1]
+    marks[bounds[:-1]] = marks[bounds[1:] - 1] = True
+    return marks
+
+
+def _token_marks(starts: NDArray[np.integer[Any]], offsets: Offsets, bounds: Offsets) -> Marks:
+    marks = np.zeros(bounds[-1], np.bool_)
+    marks[starts[offsets[0] : offsets[-1]] + np.repeat(bounds[:-1], np.diff(offsets))] = True
+    marks[bounds[:-1]] = marks[bounds[1:] - 2] = True
+    return marks
+
+
+def _even_marks(size: int, bounds: Offsets) -> Marks:
+    counts = np.diff(bounds) // size
+    before = np.cumsum(counts) - counts
+    marks = np.zeros(bounds[-1], np.bool_)
+    marks[np.repeat(bounds[:-1] - before * size, counts) + np.arange(size - 1, counts.sum() * size, size)] = True
+    return marks
+
+
+def _measure(marks: Marks, bounds: Offsets, include_next_token: bool) -> tuple[NDArray[np.int64], Offsets]:
+    if include_next_token:
+        marks, bounds = np.insert(marks, bounds[1:], True), bounds + np.arange(len(bounds))
+    marks[bounds[1:] - 1] = True
+    ends = np.flatnonzero(marks)
+    sizes = np.empty_like(ends)
+    sizes[0] = ends[0] + 1
+    np.subtract(ends[1:], ends[:-1], out=sizes[1:])
+    return sizes, np.searchsorted(ends, bounds)
+
+
+def _limit(sizes: NDArray[np.int64], offsets: Offsets, most: int) -> tuple[NDArray[np.int64], Offsets]:
+    """A longer patch becomes patches of `most` tokens, then the remainder."""
+    whole = (sizes - 1) // most
+    ends = np.cumsum(whole + 1)
+    limited = np.full(ends[-1], most)
+    limited[ends - 1] = sizes - whole * most
+    return limited, np.append(0, ends[offsets[1:] - 1])

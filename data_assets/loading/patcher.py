@@ -1,0 +1,85 @@
+"""Patching new text as the store's documents were patched."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_assets.config.section import suggest
+from data_assets.entropy.models import Scorer, load_scorer
+from data_assets.entropy.rules import PatchRule, patch_lengths
+from data_assets.entropy.tokens import byte_tokens, column_of
+from data_assets.errors import UserError
+from data_assets.pipeline.stages.patcher import read_patcher
+from data_assets.store.layout import Store
+from data_assets.store.leases import Lease
+from data_assets.store.manifests import Manifest
+from data_assets.store.refs import Node
+from data_assets.store.snapshots import served
+
+
+class Patcher:
+    """A document is BOS, its bytes, EOS. Text may be given as `bytes`, which need not be valid UTF-8."""
+
+    def __init__(self, store: Store, manifest: Manifest, partition: str | None) -> None:
+        self._lease = Lease([store.manifests.path(manifest.id)])
+        self._paths = {
+            role: store.objects.path(file)
+            for source in store.manifests.lineage(manifest).values()
+            for role, file in source.parts[0].files.items()
+        }
+        self.rule, self._scoring = read_patcher(self._paths["patcher"], partition)
+
+    def __call__(self, text: str | bytes) -> list[int]:
+        """The lengths of one document's patches."""
+        lengths: list[int] = self.batch([text])[0].tolist()
+        return lengths
+
+    def batch(self, texts: Sequence[str | bytes]) -> list[NDArray[np.int64]]:
+        """The lengths of each document's patches."""
+        if isinstance(texts, str | bytes):
+            raise TypeError("batch takes a list of texts; call the patcher itself for one")
+        column = column_of(list(map(_encoded, texts)))
+        entropies = self._scorer.entropies(*column) if self.rule.mode == "entropy" else None
+        lengths, offsets = patch_lengths(self.rule, *column, entropies)
+        wide = lengths.astype(np.int64)
+        return [wide[start:stop] for start, stop in pairwise(offsets)]
+
+    def tokens(self, text: str | bytes) -> NDArray[np.int64]:
+        """The byte tokens that the lengths count."""
+        return byte_tokens(*column_of([_encoded(text)])).astype(np.int64)
+
+    def entropies(self, text: str | bytes) -> NDArray[np.float16]:
+        """One for each token, in nats."""
+        if self.rule.mode != "entropy":
+            raise UserError(f"patches of mode {self.rule.mode} have no entropies")
+        return self._scorer.entropies(*column_of([_encoded(text)]))
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return load_scorer(self._paths["entropy_model"], **self._scoring)
+
+
+def _encoded(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text
+
+
+def stored_rule(store: Store, patcher_manifest: Manifest, partition: str | None) -> PatchRule:
+    return read_patcher(store.objects.path(patcher_manifest.parts[0].files["patcher"]), partition)[0]
+
+
+def load_patcher(store: Store, partition: str | None = None) -> Patcher:
+    """The patcher that the stored patches were made with. `partition` picks a threshold, if each has its own."""
+    built = [str(node.partition) for node, ref in store.refs.all("patches").items() if ref.current]
+    if patches := served(store, "patches", [partition] if partition and partition in built else None):
+        manifest = store.manifests.read(patches[0].recipe.inputs["patcher"])
+    elif current := store.current(Node("patcher")):
+        manifest = current
+    else:
+        raise UserError("the patcher is not built. Run `data-assets build --select patcher`.")
+    known = sorted({*built, *(str(node.partition) for node in store.refs.all("raw"))})
+    if partition is not None and partition not in known:
+        raise UserError(f"there is no partition {partition!r}; {suggest(partition, known)}")
+    return Patcher(store, manifest, partition)
