@@ -5,6 +5,7 @@ file, and runs where there is no network but loopback.
 """
 
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,7 @@ class Cluster:
     def __init__(self, enter, home):
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         variables = [f"HOME={home}", f"RAY_TMPDIR={home}", "RAY_USAGE_STATS_ENABLED=0"]
-        variables += [f"HF_HOME={Path.home()}/.cache/huggingface", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0"]
+        variables += ["RAY_AUTH_MODE=token", f"RAY_AUTH_TOKEN={secrets.token_hex()}"]
         self.enter = [*enter, "env", *variables]  # Put this before any command that is to reach the cluster.
         self._home = home
         self.nodes = []

@@ -1,0 +1,88 @@
+"""Planning and publishing one partition of 100,000 chunks, about 6 TB of text.
+
+The store is synthetic: a stand-in for the workers answers each job at once with a receipt and an empty file, so what
+is timed is the build's own process.
+"""
+
+import argparse
+import resource
+import time
+from concurrent.futures import Future
+from pathlib import Path
+from unittest import mock
+
+from benchmarks import harness
+from data_assets.pipeline.build import Build
+from data_assets.pipeline.plan import make_plan
+from data_assets.pipeline.project import Project
+from data_assets.pipeline.stage import Output
+from data_assets.pipeline.work import Job, checks_digest
+from data_assets.store.hashing import digest
+from data_assets.store.layout import Store
+from data_assets.store.manifests import Part
+from data_assets.store.objects import File
+from data_assets.store.origins import SourceFile
+from data_assets.store.receipts import Receipt
+
+_ROLES = {"chunks": ["documents"], "shards/bpe": ["shards", "token_samples"], "tokenizer/bpe": ["tokenizer"]}
+_COUNTS = {"documents": 8000, "bytes": 64_000_000, "tokens": 16_000_000}
+_REPORT = {"vocab_size": 32768, "bytes_per_token": 4.0}
+
+
+class InstantWorkers:
+    slots = 1000
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.seconds = store, 0.0
+
+    def submit(self, job: Job) -> Future[list[Part]]:
+        started = time.perf_counter()
+        roles = _ROLES[job.node.asset] if job.unit.size else []
+        files = {role: File(digest(job.unit.key, role), ".arrow", 0) for role in roles}
+        for path in map(self.store.objects.path, files.values()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        counts = _COUNTS | {f"{name}:train": count for name, count in _COUNTS.items()} | {"rows": 8000}
+        parts = [Part(files, counts if files else {}, _REPORT if job.fitted else {})]
+        self.store.receipts.put(job.unit.key, Receipt(parts, checks_digest(job.checks)))
+        future: Future[list[Part]] = Future()
+        future.set_result(parts)
+        self.seconds += time.perf_counter() - started
+        return future
+
+    def close(self) -> None:
+        pass
+
+
+def build(config: Path, files: int) -> dict[str, float]:
+    """Seconds for planning and for each asset, less those spent in the stand-in."""
+    project = Project(config)
+    sources = [SourceFile(f"part-{number:06}.jsonl", 64_000_000, digest(number)) for number in range(files)]
+    raw, workers = project.stages["raw"], InstantWorkers(project.store)
+    with (
+        mock.patch.object(raw, "build", lambda _: Output([], sources=sources)),
+        mock.patch.object(raw, "outside_change", lambda _, built: built and len(built.sources) != files and "new"),
+    ):
+        planning, plan = harness.timed(lambda: make_plan(project, project.nodes(["shards"])))
+        started = time.perf_counter()
+        if plan.stale:
+            with Build(project, plan, workers=workers) as outcomes:
+                for outcome in outcomes:
+                    if outcome.state.condition != "fresh":
+                        raise RuntimeError(f"{outcome.node}: {outcome.state.reason}")
+    return {"planning": planning, "building": time.perf_counter() - started - workers.seconds}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--chunks", type=int, default=100_000)
+    chunks = parser.parse_args().chunks
+    harness.print_header(["raw to shards", "planning, s", "dispatching and publishing, s", "peak GB so far"])
+    with harness.project(sources={"all": {"path": "."}}) as config:
+        for name, files in {"first build": chunks, "nothing to do": chunks, "one new file": chunks + 1}.items():
+            seconds = build(config, files)
+            harness.print_row(name, *seconds.values(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+
+
+if __name__ == "__main__":
+    main()
