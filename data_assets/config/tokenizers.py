@@ -1,5 +1,6 @@
 """One entry of the `tokenizers` section."""
 
+import re
 from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
@@ -57,6 +58,8 @@ class Tokenizer(Section):
         for role in ROLE_TOKENS:
             if getattr(self, role) and role not in self.roles:
                 raise ValueError(f"{role} must be one of special_tokens")
+        if re.search(r"^\$|:", self.roles.get("bos_token", "")):
+            raise ValueError("bos_token cannot start with $ or hold a colon: `tokenizers` reads those as a template")
         if "eos_token" not in self.roles:
             raise ValueError("special_tokens lacks </s>, so set eos_token to the one that ends a document")
         return self

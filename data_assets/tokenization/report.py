@@ -1,10 +1,18 @@
 """What later stages and loaders need to know of a tokenizer, so that they need not load it."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import tokenizers
+
+from data_assets.store import tables
+from data_assets.tokenization.encoding import load_encoder
+
+_EXCERPT_BYTES = 4096
+_MEASURED_BYTES = 2_000_000
 
 
 def describe_tokenizer(folder: Path) -> dict[str, Any]:
@@ -24,3 +32,14 @@ def describe_tokenizer(folder: Path) -> dict[str, Any]:
         "pad_id": id_of("pad_token"),
         "unk_id": id_of("unk_token"),
     }
+
+
+def excerpts(texts: pa.Array, sample_bytes: int) -> list[str]:
+    """These texts' share of a few megabytes that are spread evenly over a sample."""
+    data, offsets = tables.ragged(texts)
+    data, step = data[offsets[0] : offsets[-1]], _EXCERPT_BYTES * max(1, sample_bytes // _MEASURED_BYTES)
+    return [data[at : at + _EXCERPT_BYTES].tobytes().decode(errors="ignore") for at in range(0, len(data), step)]
+
+
+def bytes_per_token(folder: Path, texts: Sequence[str]) -> float:
+    return round(len("".join(texts).encode()) / max(1, len(load_encoder(folder).encode(texts)[0])), 3)

@@ -47,6 +47,17 @@ def encode_shard(
     return shard.take(np.argsort(lengths, kind="stable")), truncated
 
 
+def count_special(shard: pa.RecordBatch, report: dict[str, Any]) -> dict[str, int]:
+    """How many documents have `ended` in the end-of-text id, and how many ids stand for `unknown` text."""
+    ids, offsets = tables.ragged(shard["input_ids"])
+    last = ids[offsets[1:][np.diff(offsets) > 0] - 1]
+    eos, unk = report["eos_id"], report["unk_id"]
+    return {
+        "ended": 0 if eos is None else int(np.count_nonzero(last == eos)),
+        "unknown": 0 if unk in (None, eos, report["bos_id"]) else int(np.count_nonzero(ids == unk)),
+    }
+
+
 def sample_shard(
     shard: pa.RecordBatch, documents: pa.RecordBatch, encoder: Encoder, max_length: int | None
 ) -> pa.RecordBatch:

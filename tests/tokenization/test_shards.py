@@ -81,3 +81,17 @@ def test_an_encoder_that_strays_fails_the_build_and_its_work_is_not_kept(small, 
         patch.setattr(encoding.Encoder, "encode", astray)
         assert "matches_reference" in small.try_build("shards")["shards/bpe[code]"].state.reason
     small.build("shards")
+
+
+def test_max_length_keeps_the_closing_token_as_tokenizers_does(workspace):
+    name, texts = "google-bert/bert-base-uncased", [*AWKWARD, *prose(30, words=10)]
+    workspace.write("a.jsonl", texts)
+    workspace.configure(sources={"a": {"path": "a.jsonl"}}, tokenizers={"t": {"pretrained": name, "max_length": 12}})
+    counts = workspace.build("shards")["shards/t[a]"].state.manifest.counts
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    expected = tokenizer(texts, truncation=True, max_length=12)["input_ids"]
+    assert stored(workspace) == dict(zip(texts, expected, strict=True))
+    assert counts["ended"] == len(texts)
+    assert counts["unknown"] == sum(ids.count(tokenizer.unk_token_id) for ids in expected) > 0
+    workspace.configure(tokenizers={"t": {"pretrained": name, "max_length": 2}})
+    assert "max_length must be above 2" in workspace.try_build("shards")["shards/t[a]"].state.reason

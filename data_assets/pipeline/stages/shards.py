@@ -26,7 +26,7 @@ class Shards(Stage):
 
     def build(self, context: Context) -> Output:
         tokenizer = context.inputs[self._tokenizer]
-        work = partial(_encode, tokenizer.report["vocab_size"], self._max_length)
+        work = partial(_encode, tokenizer.report, self._max_length)
         units = [
             context.unit(work, kept_files(part) | tokenizer.parts[0].files, part.counts["bytes"])
             for part in context.inputs["selection"].parts
@@ -34,16 +34,16 @@ class Shards(Stage):
         return Output(context.run(units))
 
 
-def _encode(vocab_size: int, max_length: int | None, task: Task) -> list[Part]:
+def _encode(report: dict[str, Any], max_length: int | None, task: Task) -> list[Part]:
     from data_assets.store import tables
     from data_assets.tokenization.encoding import load_encoder
-    from data_assets.tokenization.shards import encode_shard, sample_shard
+    from data_assets.tokenization.shards import count_special, encode_shard, sample_shard
 
     encoder = load_encoder(task.path("tokenizer"))
     documents = task.kept([*tables.KEY_COLUMNS, "text", "bytes"])
-    shard, truncated = encode_shard(documents, encoder, vocab_size, max_length)
+    shard, truncated = encode_shard(documents, encoder, report["vocab_size"], max_length)
     files = {"shards": task.write_arrow(shard)}
     stored = tables.map_arrow(task.store.objects.path(files["shards"]))
     files["token_samples"] = task.write_arrow(sample_shard(stored, documents, encoder, max_length))
-    counts = tables.split_counts(shard["split"], tokens=shard["length"].to_numpy())
+    counts = tables.split_counts(shard["split"], tokens=shard["length"].to_numpy()) | count_special(shard, report)
     return [Part(files, counts | {"truncated": truncated, "bytes": int(documents["bytes"].to_numpy().sum())})]

@@ -1,9 +1,9 @@
 """`tokenizer/NAME`: a tokenizer trained on the data, or a pretrained one pinned by its content."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from data_assets.config import tokenizers as settings
 from data_assets.config.project import Config
@@ -17,6 +17,9 @@ from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Part
 from data_assets.tokenization.pretrained import TOKENIZER_ENDINGS, import_tokenizer
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Tokenizer(FittedStage):
@@ -66,12 +69,24 @@ def _import(name: str, revision: str | None, task: Task) -> list[Part]:
 
 
 def _train(chosen: settings.Tokenizer, draws: Sequence[Draw], task: Task) -> list[Part]:
-    import pyarrow as pa
+    import pyarrow.compute as pc
 
-    from data_assets.tokenization.report import describe_tokenizer
+    from data_assets.tokenization.report import bytes_per_token, describe_tokenizer, excerpts
     from data_assets.tokenization.training import train_tokenizer
 
-    texts = pa.chunked_array([texts for _, texts in read_sample(task.store, draws, chosen.seed)])
-    folder = task.store.objects.write("", partial(train_tokenizer, texts, chosen))
-    counts = {"documents": len(texts), "bytes": sum(draw.size - 1 for draw in draws)}
-    return [Part({"tokenizer": folder}, counts, describe_tokenizer(task.store.objects.path(folder)))]
+    size = sum(draw.size for draw in draws)
+    counts = {"documents": 0, "bytes": 0}
+    measured: list[str] = []
+
+    def sample() -> Iterator["pa.Array"]:
+        for _, texts in read_sample(task.store, draws, chosen.seed):
+            yield texts
+            measured.extend(excerpts(texts, size))
+            counts["documents"] += len(texts)
+            counts["bytes"] += pc.sum(pc.binary_length(texts), min_count=0).as_py()
+            task.progress(counts["bytes"] / size)
+
+    folder = task.store.objects.write("", partial(train_tokenizer, sample(), chosen))
+    path = task.store.objects.path(folder)
+    report = describe_tokenizer(path) | {"bytes_per_token": bytes_per_token(path, measured)}
+    return [Part({"tokenizer": folder}, counts, report)]
