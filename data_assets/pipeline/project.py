@@ -18,6 +18,7 @@ from data_assets.pipeline.stages.patches import Patches
 from data_assets.pipeline.stages.raw import Raw
 from data_assets.pipeline.stages.selection import Selection
 from data_assets.pipeline.stages.shards import Shards
+from data_assets.pipeline.stages.structure import Structure
 from data_assets.pipeline.stages.tokenizer import Tokenizer
 from data_assets.quality.catalog import checks_for
 from data_assets.store.layout import Store
@@ -28,8 +29,10 @@ from data_assets.store.snapshots import kind_of
 def _stages(config: Config, store: Store) -> list[Stage]:
     """Every stage, each after those it reads."""
     stages: list[Stage] = [Raw(config, store), Chunks(config, store), Selection(config, store)]
-    for name in config.tokenizers:
+    for name, tokenizer in config.tokenizers.items():
         stages += [Tokenizer(config, store, name), Shards(config, store, name)]
+        if tokenizer.structure:
+            stages.append(Structure(config, store, name))
     stages.append(ByteShards(config, store))
     if config.patches.mode == "entropy":
         stages += [EntropyModel(config, store), Entropies(config, store)]

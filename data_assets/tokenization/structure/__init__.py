@@ -1,0 +1,1 @@
+"""Syntax labels and nesting depths for the tokens of code, from a tree-sitter parse."""
