@@ -1,7 +1,29 @@
 """The `selection` section."""
 
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
 from data_assets.config.section import Section
 
 
+def _listed(given: Any) -> Any:
+    return () if given is None else given if isinstance(given, list | tuple) else [given]
+
+
+OneOrMore = BeforeValidator(_listed)
+Preset = Literal["gopher", "starcoder"]
+
+
 class Selection(Section):
-    """Which documents go on to later stages."""
+    """Which documents go on to later stages. With nothing set, all do."""
+
+    where: str | None = None  # A DuckDB predicate that a document must meet.
+    filters: Annotated[tuple[Preset, ...], OneOrMore] = ()
+
+    dedup: Literal["none", "exact", "near"] = "none"
+    shingle_words: int = Field(default=5, ge=1, le=100)
+    jaccard_threshold: float = Field(default=0.8, ge=0.5, le=1)
+
+    def overridden_by(self, other: "Selection | None") -> "Selection":
+        return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set}) if other else self

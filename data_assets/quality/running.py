@@ -15,7 +15,9 @@ _EXAMPLE_CHARACTERS = 300
 
 def run_checks(store: Store, checks: Sequence[Check], pieces: Mapping[str, Sequence[Piece]]) -> dict[str, Finding]:
     findings = {}
-    with connect(store, " ".join(check.sql for check in checks), lambda role: pieces.get(role, ()), 1) as connection:
+    with connect(
+        store, " ".join(check.sql for check in checks), lambda role: pieces.get(role, ()), threads=1
+    ) as connection:
         for check in checks:
             # The smallest rows are the examples, so that they do not depend on the order of the scan.
             summary = (

@@ -68,16 +68,23 @@ class _Scan:
 
 
 @cache
-def _database(threads: int | None, scratch: Path) -> duckdb.DuckDBPyConnection:
-    settings: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        "temp_directory": f"{scratch}/{uuid.uuid4().hex}",
-    }
-    return duckdb.connect(config=settings | ({"threads": threads} if threads else {}))
+def _database(scratch: Path, **settings: Any) -> duckdb.DuckDBPyConnection:
+    own: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": f"{scratch}/{uuid.uuid4().hex}"}
+    database = duckdb.connect(config=own)
+    for name, value in settings.items():  # Afterwards, since some settings lock those above.
+        database.execute(f"SET GLOBAL {name} = '{value}'")
+    return database
 
 
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+def cursor(store: Store, **settings: Any) -> duckdb.DuckDBPyConnection:
+    """A connection with these DuckDB settings, which spills into the store and downloads nothing."""
+    connection = _database(store.scratch, **settings).cursor()
+    return connection.execute("SET enable_progress_bar = false; SET python_enable_replacements = false")
+
+
+def parquet_scan(paths: Sequence[Path]) -> str:
+    literals = ", ".join("'" + glob.escape(str(path)).replace("'", "''") + "'" for path in paths)
+    return f"read_parquet([{literals}], hive_partitioning = false)"
 
 
 def _words(sql: str) -> set[str]:
@@ -86,15 +93,14 @@ def _words(sql: str) -> set[str]:
 
 
 def connect(
-    store: Store, sql: str, pieces_of: Callable[[str], Sequence[Piece]], threads: int | None = None
+    store: Store, sql: str, pieces_of: Callable[[str], Sequence[Piece]], **settings: Any
 ) -> duckdb.DuckDBPyConnection:
     """A connection with the views that `sql` names, each over the files that `pieces_of` gives for its role."""
-    connection = _database(threads, store.scratch).cursor()
-    connection.execute("SET enable_progress_bar = false; SET python_enable_replacements = false")
+    connection = cursor(store, **settings)
     words = _words(sql)
     for name in words & PARQUET_VIEWS.keys():
-        if paths := ", ".join(_literal(glob.escape(str(piece.path))) for piece in pieces_of(name)):
-            connection.execute(f"CREATE TEMP VIEW {name} AS FROM read_parquet([{paths}], hive_partitioning = false)")
+        if paths := [piece.path for piece in pieces_of(name)]:
+            connection.execute(f"CREATE TEMP VIEW {name} AS FROM {parquet_scan(paths)}")
         else:
             connection.register(name, PARQUET_VIEWS[name].empty_table())
     for name in words & ARROW_VIEWS.keys():
