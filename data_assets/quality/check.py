@@ -9,29 +9,74 @@ from data_assets.store.manifests import Finding, Verdict
 
 MAX_EXAMPLES = 5
 
+Facts = Mapping[str, Any]
+
+# chunk: run by the worker that makes each chunk, and cached with it.
+# part: likewise for each chunk, but afterwards, for a stage that has no one unit for each.
+# partition: run once over all chunks. counts: settled by a gauge; the query runs only to show a failure.
+Scope = Literal["chunk", "part", "partition", "counts"]
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Bounds on `count`, or on `count / per`, as multiples of `against` if that is given. All three name facts."""
+
+    count: str
+    per: str | None
+    reading: str  # A format for `value`, `low` and `high`.
+    low: float = 0
+    high: float | None = None
+    against: str | None = None
+    historic: bool = False  # It looks at earlier builds, which must leave no trace in a manifest that passes.
+
+    def read(self, facts: Facts) -> dict[str, float] | None:
+        """None if there is nothing to measure."""
+        per, scale = (facts.get(name) if name else 1 for name in (self.per, self.against))
+        if not per or not scale:
+            return None
+        high = float("inf") if self.high is None else self.high * scale
+        return {"value": facts.get(self.count, 0) / per, "low": self.low * scale, "high": high}
+
+    def holds(self, facts: Facts) -> bool:
+        reading = self.read(facts)
+        return not reading or reading["low"] <= reading["value"] <= reading["high"]
+
+    def describe(self, facts: Facts) -> str:
+        if self.historic and self.holds(facts):
+            return "no sudden change"
+        return self.reading.format(**reading) if (reading := self.read(facts)) else "nothing to measure"
+
 
 @dataclass(frozen=True)
 class Check:
     name: str
     description: str
     sql: str  # `$name` stands for a number: in a chunk check from the inputs' reports, else also from the counts.
-    scope: Literal["chunk", "partition"] = "chunk"  # A chunk check runs once for each chunk, and is cached with it.
+    scope: Scope = "chunk"
     blocking: bool = True
     tolerance: float = 0  # The share of the count named by `per` that the query may return.
     per: str = "documents"
+    gauge: Gauge | None = None
+    blames_data: bool = False  # What it finds lies in the data, so doing the work again would not help.
 
     @property
     def proves_work_wrong(self) -> bool:
-        return self.blocking and not self.tolerance
+        return self.blocking and not self.tolerance and not self.blames_data
 
-    def bound(self, facts: Mapping[str, Any]) -> "Check":
+    def bound(self, facts: Facts) -> "Check":
+        if self.gauge:
+            facts = {**facts, "low": None, "high": None, **(self.gauge.read(facts) or {})}
         numbers = {name: "NULL" if v is None else v for name, v in facts.items() if isinstance(v, int | float | None)}
         return replace(self, sql=Template(self.sql).safe_substitute(numbers))
 
-    def judge(self, findings: Sequence[Finding], counts: Mapping[str, int]) -> Verdict:
-        found, total = sum(finding.rows for finding in findings), counts.get(self.per, 0)
+    def judge(self, findings: Sequence[Finding], facts: Facts) -> Verdict:
         examples = [example for finding in findings for example in finding.examples][:MAX_EXAMPLES]
-        detail = f"{found:,} found in {total:,} {self.per}"
-        if self.tolerance and total:
-            detail += f" ({found / total:.2%}; the limit is {self.tolerance:.2%})"
-        return Verdict(self.name, found <= self.tolerance * total, self.blocking, detail, self.sql, examples)
+        if self.gauge:
+            passed, detail = self.gauge.holds(facts), self.gauge.describe(facts)
+        else:
+            found, total = sum(finding.rows for finding in findings), facts.get(self.per, 0)
+            passed = found == 0 or (total > 0 and found / total <= self.tolerance)
+            detail = f"{found:,} found in {total:,} {self.per}"
+            if self.tolerance and total:
+                detail += f" ({found / total:.2%}; the limit is {self.tolerance:.2%})"
+        return Verdict(self.name, passed, self.blocking, detail, self.sql, examples)

@@ -28,7 +28,8 @@ INTEGRITY_CHECKS = {
             "rows_add_up",
             "Every document is kept, or dropped with a reason.",
             "SELECT (SELECT count(*) FROM documents) - (SELECT count(*) FROM dropped) AS remaining, "
-            "$documents AS counted WHERE remaining <> counted",
+            "(SELECT count(*) FROM kept) AS served, $documents AS counted "
+            "WHERE remaining <> counted OR served <> counted",
             scope="partition",
         )
     ],

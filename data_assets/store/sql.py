@@ -1,7 +1,6 @@
 """Running SQL over data files with DuckDB. Only the views that a query names are set up."""
 
 import glob
-import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -17,16 +16,10 @@ from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.snapshots import kind_of, require_one_fit
 from data_assets.store.tables import map_arrow
-from data_assets.store.views import (
-    ARROW_VIEWS,
-    DERIVED_VIEWS,
-    PARQUET_VIEWS,
-    PER_TOKENIZER_ROLES,
-    ROLE_KINDS,
-    ArrowView,
-)
+from data_assets.store.view_names import KEPT_SQL, PER_TOKENIZER_KINDS, VIEW_KINDS, Origin, tables_in, words_in
+from data_assets.store.views import ARROW_VIEWS, PARQUET_VIEWS, ArrowView
 
-VIEW_NAMES = [*PARQUET_VIEWS, *DERIVED_VIEWS, *ARROW_VIEWS, "checks"]
+VIEW_NAMES = [*VIEW_KINDS, "checks"]
 _CHECKS = pa.schema(
     [
         *[(name, pa.string()) for name in ("asset", "partition", "name")],
@@ -48,9 +41,9 @@ class Piece(NamedTuple):
 class _Scan:
     """Arrow files as a table that DuckDB may read any number of times, mapping one file at a time."""
 
-    def __init__(self, view: ArrowView, pieces: Sequence[Piece]) -> None:
+    def __init__(self, view: ArrowView, kind: str, pieces: Sequence[Piece]) -> None:
         self._view, self._pieces = view, pieces
-        self._labels = ["tokenizer", "partition"] if view.role in PER_TOKENIZER_ROLES else ["partition"]
+        self._labels = ["tokenizer", "partition"] if kind in PER_TOKENIZER_KINDS else ["partition"]
         self._schema = pa.schema(dict.fromkeys([*self._labels, "split", "id"], pa.string()) | view.columns)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
@@ -87,26 +80,21 @@ def parquet_scan(paths: Sequence[Path]) -> str:
     return f"read_parquet([{literals}], hive_partitioning = false)"
 
 
-def _words(sql: str) -> set[str]:
-    words = set(re.findall(r"\w+", sql.lower()))
-    return words.union(*(_words(DERIVED_VIEWS[name]) for name in words & DERIVED_VIEWS.keys()))
-
-
 def connect(
-    store: Store, sql: str, pieces_of: Callable[[str], Sequence[Piece]], **settings: Any
+    store: Store, sql: str, pieces_of: Callable[[Origin], Sequence[Piece]], **settings: Any
 ) -> duckdb.DuckDBPyConnection:
-    """A connection with the views that `sql` names, each over the files that `pieces_of` gives for its role."""
+    """A connection with the views that `sql` names, each over the files that `pieces_of` gives for it."""
     connection = cursor(store, **settings)
-    words = _words(sql)
-    for name in words & PARQUET_VIEWS.keys():
-        if paths := [piece.path for piece in pieces_of(name)]:
-            connection.execute(f"CREATE TEMP VIEW {name} AS FROM {parquet_scan(paths)}")
+    for name, origin in tables_in(sql).items():
+        pieces = pieces_of(origin)
+        if name in ARROW_VIEWS:
+            connection.register(name, _Scan(ARROW_VIEWS[name], origin.kind, pieces))
+        elif pieces:
+            connection.execute(f"CREATE TEMP VIEW {name} AS FROM {parquet_scan([piece.path for piece in pieces])}")
         else:
             connection.register(name, PARQUET_VIEWS[name].empty_table())
-    for name in words & ARROW_VIEWS.keys():
-        connection.register(name, _Scan(ARROW_VIEWS[name], pieces_of(ARROW_VIEWS[name].role)))
-    for name in words & DERIVED_VIEWS.keys():
-        connection.execute(f"CREATE TEMP VIEW {name} AS {DERIVED_VIEWS[name]}")
+    if "kept" in words_in(sql):
+        connection.execute(f"CREATE TEMP VIEW kept AS {KEPT_SQL}")
     return connection
 
 
@@ -114,10 +102,11 @@ def query(store: Store, sql: str, *, failed: bool = False) -> pa.Table:
     """Query the last builds that passed their checks or, with `failed`, the last builds whether or not they did."""
     refs = store.refs.all()
 
-    def pieces_of(role: str) -> list[Piece]:
+    def pieces_of(origin: Origin) -> list[Piece]:
+        kind, role = origin
         by_asset: dict[str, list[Manifest]] = {}
         for node, ref in refs.items():
-            if kind_of(node.asset) == ROLE_KINDS[role] and (manifest_id := ref.latest if failed else ref.current):
+            if kind_of(node.asset) == kind and (manifest_id := ref.latest if failed else ref.current):
                 by_asset.setdefault(node.asset, []).append(store.manifests.read(manifest_id))
         for manifests in () if failed else by_asset.values():
             require_one_fit(store, manifests)
@@ -131,7 +120,7 @@ def query(store: Store, sql: str, *, failed: bool = False) -> pa.Table:
 
     try:
         with connect(store, sql, pieces_of) as connection:
-            if "checks" in _words(sql):
+            if "checks" in words_in(sql):
                 connection.register(
                     "checks", _verdicts([store.manifests.read(r.latest) for r in refs.values() if r.latest])
                 )

@@ -1,4 +1,4 @@
-"""The SQL views: which files each one reads, and its columns."""
+"""The columns of each SQL view. `view_names` says which files it reads."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,16 +15,15 @@ PARQUET_VIEWS = {
     "documents": tables.DOCUMENTS,
     "rejects": tables.REJECTS,
     "dropped": tables.DROPPED,
-    "omitted": tables.OMITTED,
+    "_considered": tables.DOCUMENTS,
+    "_omitted": tables.OMITTED,
 }
-DERIVED_VIEWS = {"kept": "SELECT * FROM documents ANTI JOIN omitted USING (id)"}
 
 
 @dataclass(frozen=True)
 class ArrowView:
     """Each row also has `partition`, `split` and `id`, and `tokenizer` where it applies."""
 
-    role: str
     columns: dict[str, pa.DataType]
     compute: Callable[[pa.RecordBatch], list[Any]] | None = None  # Default: the file's columns of those names.
 
@@ -58,26 +57,16 @@ def _patch_stats(batch: pa.RecordBatch) -> list[Any]:
 
 _INT, _INTS, _BOOL = pa.int64(), pa.list_(pa.int32()), pa.bool_()
 ARROW_VIEWS = {
-    "shards": ArrowView("shards", {"input_ids": _INTS, "length": _INT}),
-    "shard_stats": ArrowView("shards", {"length": _INT, "previous_length": _INT, "max_id": _INT}, _shard_stats),
+    "shards": ArrowView({"input_ids": _INTS, "length": _INT}),
+    "shard_stats": ArrowView({"length": _INT, "previous_length": _INT, "max_id": _INT}, _shard_stats),
     "token_samples": ArrowView(
-        "token_samples", {"stored_ids": _INTS, "reference_ids": _INTS, "text": pa.string(), "decoded": pa.string()}
+        {"stored_ids": _INTS, "reference_ids": _INTS, "text": pa.string(), "decoded": pa.string()}
     ),
-    "structure": ArrowView("structure", {"ast_types": pa.list_(pa.uint8()), "ast_depths": pa.list_(pa.uint8())}),
-    "byte_shards": ArrowView("byte_shards", {"text": pa.string()}),
-    "byte_stats": ArrowView("byte_shards", {"bytes": _INT}, lambda batch: [pc.binary_length(batch["text"])]),
-    "entropies": ArrowView("entropies", {"entropies": pa.list_(pa.float32())}),
-    "entropy_stats": ArrowView("entropies", {"tokens": _INT, "finite": _BOOL}, _entropy_stats),
-    "patches": ArrowView("patches", {"patch_lengths": _INTS}),
-    "patch_stats": ArrowView("patches", {"patches": _INT, "tokens": _INT, "shortest": _INT}, _patch_stats),
+    "structure": ArrowView({"ast_types": pa.list_(pa.uint8()), "ast_depths": pa.list_(pa.uint8())}),
+    "byte_shards": ArrowView({"text": pa.string()}),
+    "byte_stats": ArrowView({"bytes": _INT}, lambda batch: [pc.binary_length(batch["text"])]),
+    "entropies": ArrowView({"entropies": pa.list_(pa.float32())}),
+    "entropy_stats": ArrowView({"tokens": _INT, "finite": _BOOL}, _entropy_stats),
+    "patches": ArrowView({"patch_lengths": _INTS}),
+    "patch_stats": ArrowView({"patches": _INT, "tokens": _INT, "shortest": _INT}, _patch_stats),
 }
-PER_TOKENIZER_ROLES = ("shards", "token_samples", "structure")
-
-# The kind of asset that makes each role's files.
-ROLE_KINDS = {
-    "documents": "chunks",
-    "rejects": "chunks",
-    "dropped": "selection",
-    "omitted": "selection",
-    "token_samples": "shards",
-} | {role: role for role in ("shards", "structure", "byte_shards", "entropies", "patches")}
