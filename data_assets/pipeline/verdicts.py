@@ -44,7 +44,7 @@ def _facts(context: Context, parts: Sequence[Part], counts: Mapping[str, int]) -
     }
     if any(check.gauge and check.gauge.historic for check in context.checks):
         derived["earlier_bytes"] = _earlier_bytes(context, parts)
-    return {"documents": 0, "rows": 0, "missed": 0} | context.facts | dict(counts) | derived
+    return {"documents": 0, "rows": 0} | context.facts | dict(counts) | derived
 
 
 def _earlier_bytes(context: Context, parts: Sequence[Part]) -> int | None:

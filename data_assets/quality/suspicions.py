@@ -97,6 +97,7 @@ def shard_warnings(limits: Checks, tokenizer: Tokenizer) -> list[Check]:
             "In a sample of each shard, decoding the ids gives the text back.",
             "SELECT id FROM token_samples WHERE text IS DISTINCT FROM decoded",
             blocking=not tokenizer.pretrained,  # A trained one is lossless unless something is wrong.
+            blames_data=bool(tokenizer.pretrained),
         ),
         _warning(
             "compresses_well",
