@@ -8,7 +8,7 @@ from rich.text import Text
 
 from data_assets.cli.display import table
 from data_assets.cli.text import printable, size
-from data_assets.pipeline.plan import State
+from data_assets.pipeline.plan import State, explain_verdict
 from data_assets.store.manifests import Manifest
 from data_assets.store.refs import Node
 
@@ -69,13 +69,12 @@ def partition_table(states: Mapping[Node, State]) -> Table:
 
 
 def state_line(node: Node, state: State) -> Text:
-    reason = printable(state.reason).replace("\n", "\n  ")
-    return Text.assemble(f"{node} ", (state.condition, COLOURS[state.condition]), f": {reason}")
+    return Text.assemble(f"{node} ", (state.condition, COLOURS[state.condition]), f": {printable(state.reason)}")
 
 
 def warning_lines(node: Node, state: State) -> list[Text]:
     return [
-        Text.assemble(f"{node} ", ("warning", "yellow"), printable(f": check {verdict.name}: {verdict.detail}"))
+        Text.assemble(f"{node} ", ("warning", "yellow"), printable(f": {explain_verdict(verdict)}"))
         for verdict in (state.manifest.verdicts if state.manifest else ())
         if not verdict.passed and not verdict.blocking
     ]

@@ -11,6 +11,7 @@ from data_assets.cli.display import console
 from data_assets.cli.overview import state_line, warning_lines
 from data_assets.cli.text import size
 from data_assets.pipeline.build import Outcome
+from data_assets.pipeline.plan import State
 from data_assets.store.refs import Node
 
 _LOG_SECONDS = 10
@@ -31,6 +32,7 @@ class BuildProgress:
             refresh_per_second=4,
         )
         self._tasks: dict[Node, bars.TaskID] = {}
+        self._first_with_reason: dict[str, Node] = {}
         self._logged = time.monotonic()
         self._lock = threading.Lock()
 
@@ -58,7 +60,9 @@ class BuildProgress:
             if outcome.node in self._tasks:
                 self._bars.remove_task(self._tasks.pop(outcome.node))
         if outcome.state.condition == "failed":
-            self._console.print(state_line(outcome.node, outcome.state))
+            first = self._first_with_reason.setdefault(outcome.state.reason, outcome.node)
+            shown = outcome.state if first == outcome.node else State("failed", f"as {first} did")
+            self._console.print(state_line(outcome.node, shown), soft_wrap=True)
         elif effort := outcome.effort:
             detail = f" in {effort.seconds:.1f} s"
             if effort.bytes_run:
@@ -67,4 +71,4 @@ class BuildProgress:
                 detail += f", {effort.units_reused} of {effort.units_reused + effort.units_run} units reused"
             self._console.print(Text.assemble(f"{outcome.node} ", ("built", "green"), detail))
             for line in warning_lines(outcome.node, outcome.state):
-                self._console.print(line)
+                self._console.print(line, soft_wrap=True)

@@ -43,7 +43,7 @@ def print_status(project: Project, plan: Plan) -> None:
     if dropped := _dropped_rows(plan):
         output.print("", table(["partition", "dropped", "documents", "for example"], dropped, numeric=["documents"]))
     if lines or notes:
-        output.print("", *lines, *notes, sep="\n")
+        output.print("", *lines, *notes, sep="\n", soft_wrap=True)
 
 
 def _dropped_rows(plan: Plan) -> list[list[str]]:

@@ -17,6 +17,7 @@ from data_assets.errors import PassingError, UserError
 from data_assets.pipeline.context import Context, Effort, Progress
 from data_assets.pipeline.plan import Plan, State, assess, recipe_for, state_of
 from data_assets.pipeline.project import Project
+from data_assets.pipeline.verdicts import judge
 from data_assets.pipeline.work import explain_os_error
 from data_assets.pipeline.workers import Workers, start_workers
 from data_assets.store.hashing import digest
@@ -141,7 +142,7 @@ class Build:
         try:
             output = project.stages[node.asset].build(context)
             counts = total_counts(output.parts)
-            verdicts = context.verdicts(output.parts, counts)
+            verdicts = judge(context, output.parts, counts)
             manifest = store.manifests.write(
                 Manifest(FORMAT_VERSION, *node, recipe, counts, output.report, verdicts, output.parts, output.sources)
             )

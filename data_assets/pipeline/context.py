@@ -7,12 +7,12 @@ from typing import Any
 
 from data_assets.errors import UserError
 from data_assets.pipeline.dispatch import dispatch
-from data_assets.pipeline.work import Job, Needs, Task, Unit, checks_digest, find, reusable
+from data_assets.pipeline.work import Job, Needs, Task, Unit, checks_digest, reusable
 from data_assets.pipeline.workers import Workers
 from data_assets.quality.check import Check
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
-from data_assets.store.manifests import Manifest, Part, Recipe, Verdict
+from data_assets.store.manifests import Manifest, Part, Recipe
 from data_assets.store.objects import File
 from data_assets.store.receipts import Receipt
 from data_assets.store.refs import Node
@@ -92,27 +92,6 @@ class Context:
             return Receipt(current.parts, "")
         return None
 
-    def verdicts(self, parts: Sequence[Part], counts: Mapping[str, int]) -> list[Verdict]:
-        facts = {"documents": 0, "rows": 0} | self.facts | dict(counts)
-        checks = [check.bound(facts if check.scope == "partition" else self.facts) for check in self.checks]
-        if whole := [check for check in checks if check.scope == "partition"]:
-            files = self._files_by_role(parts)
-            key = digest(self.node, checks_digest(whole), files)
-            parts = [*parts, *self._run([Unit(key, partial(_find, self.node, whole, files))], (), Effort())]
-        return [
-            check.judge([part.findings[check.name] for part in parts if check.name in part.findings], counts)
-            for check in checks
-        ]
-
-    def _files_by_role(self, parts: Sequence[Part]) -> dict[str, list[File]]:
-        """The files of this node and of all it was made from. Of two assets with one role, the nearer counts."""
-        lineage = [m for source in self.inputs.values() for m in self.store.manifests.lineage(source).values()]
-        files: dict[str, list[File]] = {}
-        for listed in [parts, *(manifest.parts for manifest in lineage)]:
-            for role in {role for part in listed for role in part.files} - files.keys():
-                files[role] = [part.files[role] for part in listed if role in part.files]
-        return files
-
     def _run(self, units: Sequence[Unit], checks: Sequence[Check], effort: Effort, fitted: bool = False) -> list[Part]:
         done: dict[str, list[Part]] = {}
         missing: dict[str, Unit] = {}
@@ -134,7 +113,3 @@ class Context:
 def _fit(work: Callable[[Task], list[Part]], fitted_on: dict[str, str], task: Task) -> list[Part]:
     (part,) = work(task)
     return [Part(part.files, part.counts, part.report | {"fitted_on": fitted_on})]
-
-
-def _find(node: Node, checks: Sequence[Check], files: Mapping[str, Sequence[File]], task: Task) -> list[Part]:
-    return [Part(findings=find(task.store, node, checks, files))]

@@ -1,5 +1,6 @@
 """What is fresh, what is outdated and why. Planning reads manifests and file stamps, never data."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +10,7 @@ import msgspec
 from data_assets.errors import UserError
 from data_assets.pipeline.project import Project
 from data_assets.store.hashing import digest
-from data_assets.store.manifests import LostManifestError, Manifest, Recipe
+from data_assets.store.manifests import LostManifestError, Manifest, Recipe, Verdict
 from data_assets.store.refs import Node
 
 Condition = Literal["fresh", "missing", "outdated", "failed"]
@@ -66,11 +67,14 @@ def state_of(manifest: Manifest) -> State:
     """The state of a node whose manifest is up to date."""
     if not manifest.failures:
         return State("fresh", "", manifest)
-    lines = []
-    for verdict in manifest.failures:
-        lines += [f"check {verdict.name} failed: {verdict.detail}", *(f"  {row}" for row in verdict.examples)]
-        lines.append(f"  To see them all, run with `data-assets sql --failed`: {verdict.sql}")
-    return State("failed", "\n".join(lines), manifest)
+    return State("failed", "\n".join(map(explain_verdict, manifest.failures)), manifest)
+
+
+def explain_verdict(verdict: Verdict) -> str:
+    # Double quotes read better around SQL, where the shell leaves them alone.
+    quoted = shlex.quote(verdict.sql) if set(verdict.sql) & set('"$`!\\') else f'"{verdict.sql}"'
+    lines = [f"check {verdict.name}: {verdict.detail}", *verdict.examples, f"data-assets sql --failed {quoted}"]
+    return "\n  ".join(lines)
 
 
 def _difference(built: Recipe, wanted: Recipe) -> str | None:
