@@ -3,14 +3,20 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rich.text import Text
+
 from data_assets.cli.display import console
 from data_assets.cli.overview import asset_table, state_line
 from data_assets.cli.progress import BuildProgress
+from data_assets.cli.text import printable
 from data_assets.errors import UserError
 from data_assets.orchestration.home import recorded_manifests
 from data_assets.pipeline.build import Build, Outcome, request_retraining, retire_leftovers
+from data_assets.pipeline.discovery import discover, refresh_remote
 from data_assets.pipeline.plan import Plan, make_plan
 from data_assets.pipeline.project import Project
+from data_assets.pipeline.stage import FittedStage
+from data_assets.store.refs import Node
 
 _ALL_FRESH = "Everything is fresh."
 
@@ -24,20 +30,25 @@ def run_build(
     dry_run: bool = False,
 ) -> None:
     project = Project(config_file)
-    targets = project.nodes(assets, partitions)
-    refitted = [node for node in targets if retrain and project.is_fitted(node.asset)]
+    refitted = [Node(asset) for asset in project.assets_named(assets) if retrain and project.is_fitted(asset)]
     if retrain and not refitted:
         fitted = ", ".join(filter(project.is_fitted, project.stages))
         raise UserError(f"--retrain applies to the selected assets, and none is fitted. Select one of: {fitted}.")
     if dry_run:
-        plan = make_plan(project, targets, refitted)
+        plan = make_plan(project, project.nodes(assets, partitions), refitted)
         lines = [state_line(node, plan.states[node]) for node in plan.stale]
         console().print(*(lines if lines else (_ALL_FRESH,)), sep="\n")
         return
 
+    _survey(project, partitions and [*partitions, *_named_for_fitting(project)])
+    targets = project.nodes(assets, partitions)
     request_retraining(project, refitted)
-    retire_leftovers(project)
     plan = make_plan(project, targets)
+    # A fit reads partitions that were not asked for.
+    if partitions and (others := {node.partition for node in plan.states if node.partition} - set(partitions)):
+        _survey(project, sorted(others))
+        plan = make_plan(project, project.nodes(assets, partitions))
+    retire_leftovers(project)
     manifests = {state.manifest.id for state in plan.states.values() if state.manifest}
     if not plan.stale and manifests <= recorded_manifests(project.store):
         console().print(_ALL_FRESH)
@@ -49,6 +60,18 @@ def run_build(
     console().print(asset_table({outcome.node: outcome.state for outcome in outcomes}))
     if failed := [str(outcome.node) for outcome in outcomes if outcome.state.condition == "failed"]:
         raise UserError(f"{', '.join(failed)} failed, as shown above. {_held_back(outcomes)}".strip())
+
+
+def _named_for_fitting(project: Project) -> list[str]:
+    return [key for stage in project.stages.values() if isinstance(stage, FittedStage) for key in stage.train_on or ()]
+
+
+def _survey(project: Project, partitions: Sequence[str]) -> None:
+    """Learn what the sources of these partitions, or all sources, hold now."""
+    for name, problem in refresh_remote(project, partitions).items():
+        console(stderr=True).print(Text(printable(f"{name} stays as it was last listed: {problem}"), "yellow"))
+    with BuildProgress() as progress:
+        discover(project, progress.advance, partitions)
 
 
 def _execute(project: Project, plan: Plan) -> list[Outcome]:

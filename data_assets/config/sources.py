@@ -1,13 +1,89 @@
 """One entry of the `sources` section."""
 
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
 from data_assets.config.section import Section
 from data_assets.config.selection import Selection
 
+_URL = re.compile(r"[a-zA-Z][\w+.:-]*://")
+_SPLIT_NAME = re.compile(r"\w[\w.-]{0,79}")
+# User info, even with a slash in its password, and a query string.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/?\s]*|[^/:\s]*:(?!\d+/)[^@\s]*)@|\?[^\s=]*=[^\s'\"]*")
+
+Words = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
+
+def without_credentials(text: str) -> str:
+    """A URL, or a message that quotes one, made fit to be stored or shown."""
+    return _CREDENTIALS.sub("", text)
+
 
 class Source(Section):
-    path: str
-    files: str | None = None  # A glob; each file that matches is one document.
+    path: str | None = Field(None, min_length=1, repr=False)  # A file, folder, glob or URL. Show `location` instead.
+    storage_options: dict[str, Any] = Field({}, repr=False)  # For the URL's fsspec driver.
+    hub: str | None = Field(None, min_length=1)
+    config: str | None = None
+    data_dir: str | None = None
+    revision: str | None = None
+
+    files: Words = Field([])  # Globs; each file that matches is one document.
+    exclude: Words = Field([])
     text_field: str | None = None
+    per_line: bool = False  # Each line of a text file is one document.
+    starcoder_header: bool = False
+
+    splits: dict[str, Words] | Words | None = Field(None, min_length=1)  # Globs by name, or the names to take.
+    partition_by_folder: bool = False
+    partition_by_field: str | None = None
+
+    sample_rate: float = Field(1.0, gt=0, le=1)
+    seed: int = 0
+    skip: NonNegativeInt = 0
+    limit: PositiveInt | None = None
+
     language: str | None = None
     domain: str | None = None
     selection: Selection | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.hub or _URL.match(self.path or ""))
+
+    @property
+    def is_partitioned(self) -> bool:
+        return bool(self.partition_by_folder or self.partition_by_field)
+
+    @property
+    def split_globs(self) -> dict[str, list[str]]:
+        return self.splits if isinstance(self.splits, dict) else {}
+
+    @property
+    def location(self) -> str:
+        """Where the source lies, with no credentials."""
+        if self.hub:
+            return self.hub
+        return without_credentials(str(self.path)) if self.is_remote else str(self.path)
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> Self:
+        if (self.path is None) == (self.hub is None):
+            raise ValueError("give either `path` or `hub`")
+        for key in ("config", "data_dir", "revision"):
+            if getattr(self, key) is not None and not self.hub:
+                raise ValueError(f"`{key}` applies only with `hub`")
+        for first, second in [
+            ("partition_by_folder", "partition_by_field"),
+            ("files", "partition_by_field"),
+            ("files", "text_field"),
+        ]:
+            if getattr(self, first) and getattr(self, second):
+                raise ValueError(f"`{first}` and `{second}` cannot be used together")
+        if self.storage_options and (self.hub or not self.is_remote or str(self.path).startswith("http")):
+            raise ValueError("`storage_options` applies only to a URL that fsspec opens, such as s3://")
+        for name in self.splits or ():
+            if not _SPLIT_NAME.fullmatch(name):
+                raise ValueError(f'{name!r} cannot name a split. Give globs by name: `splits: {{train: "train/*"}}`')
+        return self

@@ -1,55 +1,99 @@
-"""Cutting rows into chunks, and giving each document its id."""
+"""Cutting batches into chunks, and giving each document its id, its hash and its final split."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
 from functools import partial
+from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from data_assets.sources.readers import Row
 from data_assets.store import tables
 from data_assets.store.hashing import digest
 from data_assets.store.manifests import Part
 from data_assets.store.objects import Objects
 
 CHUNK_DOCUMENTS = 20_000
-CHUNK_BYTES = 64_000_000
+CHUNK_BYTES = 64_000_000  # Of text and meta. Only a chunk of one document is larger.
+HELD_BYTES = 4 * CHUNK_BYTES  # Over all partitions. Past it, the fullest one's chunk is written early.
 
 
-def write_chunks(objects: Objects, partition: str, rows: Iterable[tuple[str, Row]]) -> Iterator[Part]:
-    held: list[tuple[str, Row]] = []
-    size = 0
-    for entry in rows:
-        held.append(entry)
-        size += len(entry[1].text or "")
-        if len(held) >= CHUNK_DOCUMENTS or size >= CHUNK_BYTES:
-            yield _write_chunk(objects, partition, held)
-            held, size = [], 0
-    if held:
-        yield _write_chunk(objects, partition, held)
+class Chunker:
+    """Takes rows of any partitions, and writes each chunk as it fills. A part's report names its partition."""
+
+    def __init__(self, objects: Objects, validation_fraction: float) -> None:
+        self._objects, self._validation_fraction = objects, validation_fraction
+        self._held: dict[str, list[pa.RecordBatch]] = defaultdict(list)
+        self._rows: Counter[str] = Counter()
+        self._bytes: Counter[str] = Counter()
+        self._parts: list[Part] = []
+
+    def add(self, partition: str, batch: pa.RecordBatch) -> None:
+        sizes = pc.binary_length(batch["text"]).fill_null(0).to_numpy() + pc.binary_length(batch["meta"]).to_numpy()
+        while len(batch):
+            ends = np.cumsum(sizes[: CHUNK_DOCUMENTS - self._rows[partition]])
+            fitting = int(np.searchsorted(ends, CHUNK_BYTES - self._bytes[partition], side="right"))
+            if fitting := fitting or int(not self._rows[partition]):
+                self._held[partition].append(batch.slice(0, fitting))
+                self._rows[partition] += fitting
+                self._bytes[partition] += int(ends[fitting - 1])
+            batch, sizes = batch.slice(fitting), sizes[fitting:]
+            if len(batch):
+                self._write(partition)
+        while self._bytes.total() > HELD_BYTES:
+            self._write(self._bytes.most_common(1)[0][0])
+
+    def finish(self) -> list[Part]:
+        for partition in sorted(self._held):
+            self._write(partition)
+        return self._parts
+
+    def _write(self, partition: str) -> None:
+        rows = pa.concat_batches(self._held.pop(partition))
+        del self._rows[partition], self._bytes[partition]
+        refused = rows["text"].is_null()
+        written = {}
+        if refused.true_count:
+            rejects, rows = rows.filter(refused), rows.filter(pc.invert(refused))
+            columns = [
+                pa.repeat(partition, len(rejects)),
+                rejects["source_file"],
+                rejects["source_row"],
+                rejects["meta"],
+            ]
+            written["rejects"] = pa.table(columns, schema=tables.REJECTS)
+        written["documents"] = documents = self._documents(partition, rows)
+        files = {role: self._objects.write(".parquet", partial(tables.write_parquet, t)) for role, t in written.items()}
+        counts = tables.split_counts(documents["split"].combine_chunks(), bytes=documents["bytes"].to_numpy())
+        counts |= {"rows": len(refused), "rejects": refused.true_count}
+        self._parts.append(Part(files, counts, {"partition": partition}))
+
+    def _documents(self, partition: str, rows: pa.RecordBatch) -> pa.Table:
+        text, split = rows["text"].cast(pa.string()), rows["split"]
+        hashes = _hashes(text)
+        if self._validation_fraction:  # By the hash's second half: fitting samples by the first.
+            drawn = hashes[:, 1] < np.uint64(self._validation_fraction * 2**64)
+            split = pc.if_else(pa.array(drawn), "validation", split)
+        paths = rows["source_file"].dictionary_encode()
+        prefixes = pa.array([digest(partition, path)[:16] for path in paths.dictionary.to_pylist()], pa.string())
+        columns = [
+            pa.repeat(partition, len(rows)),
+            split,
+            pc.binary_join_element_wise(prefixes.take(paths.indices), rows["source_row"].cast(pa.string()), "-"),
+            text,
+            rows["meta"],
+            rows["source_file"],
+            rows["source_row"],
+            pc.binary_length(text),
+            pa.Array.from_buffers(pa.binary(16), len(rows), [None, pa.py_buffer(hashes)]),
+        ]
+        return pa.table(columns, schema=tables.DOCUMENTS)
 
 
-def _write_chunk(objects: Objects, partition: str, held: list[tuple[str, Row]]) -> Part:
-    good = [(path, row) for path, row in held if row.text is not None]
-    prefixes = {path: digest(partition, path)[:16] for path in {path for path, _ in good}}
-    text = pa.array([row.text for _, row in good], pa.string())
-    columns = [
-        pa.repeat(partition, len(good)),
-        pa.repeat("train", len(good)),
-        [f"{prefixes[path]}-{row.number}" for path, row in good],
-        text,
-        [row.meta for _, row in good],
-        [path for path, _ in good],
-        [row.number for _, row in good],
-        pc.binary_length(text),
-        [xxh3_128_digest((row.text or "").encode()) for _, row in good],
-    ]
-    documents = pa.table(columns, schema=tables.DOCUMENTS)
-    files = {"documents": objects.write(".parquet", partial(tables.write_parquet, documents))}
-    refused = [(partition, path, row.number, row.meta) for path, row in held if row.text is None]
-    if refused:
-        rejects = pa.table(list(map(list, zip(*refused, strict=True))), schema=tables.REJECTS)
-        files["rejects"] = objects.write(".parquet", partial(tables.write_parquet, rejects))
-    counts = tables.split_counts(documents["split"].combine_chunks(), bytes=documents["bytes"].to_numpy())
-    return Part(files, counts | {"rows": len(held), "rejects": len(refused)})
+def _hashes(text: pa.Array) -> NDArray[np.uint64]:
+    content, offsets = tables.ragged(text)
+    view = content.data
+    digests = b"".join([xxh3_128_digest(view[start:end]) for start, end in pairwise(offsets.tolist())])
+    return np.frombuffer(digests, "<u8").reshape(-1, 2)

@@ -8,28 +8,30 @@ from collections.abc import Iterator, Sequence
 
 from xxhash import xxh3_128_intdigest
 
+from data_assets.sources.formats import format_of
 from data_assets.store.origins import SourceFile
 
 ALONE_BYTES = 1 << 20
 GROUP_BYTES = 32 << 20
 GROUP_FILES = 20_000
-_COMPRESSED = (".gz", ".zst", ".parquet")
 _USUAL_COMPRESSION = 4
 
 
 def expected_bytes(file: SourceFile) -> int:
-    return file.size * (_USUAL_COMPRESSION if file.path.lower().endswith(_COMPRESSED) else 1)
+    kind, compression = format_of(file.path)
+    return file.size * (_USUAL_COMPRESSION if compression or kind in ("parquet", "zip") else 1)
 
 
 def group_files(files: Sequence[SourceFile]) -> list[list[SourceFile]]:
-    alone = [[file] for file in files if expected_bytes(file) >= ALONE_BYTES]
-    small = [(xxh3_128_intdigest(file.path.encode()), file) for file in files if expected_bytes(file) < ALONE_BYTES]
+    sized = [(expected_bytes(file), file) for file in files]
+    alone = [[file] for size, file in sized if size >= ALONE_BYTES]
+    small = [(xxh3_128_intdigest(file.path.encode()), size, file) for size, file in sized if size < ALONE_BYTES]
     return sorted([*alone, *_split(small, bit=0)], key=lambda group: group[0].path)
 
 
-def _split(hashed: list[tuple[int, SourceFile]], bit: int) -> Iterator[list[SourceFile]]:
-    if len(hashed) > GROUP_FILES or sum(expected_bytes(file) for _, file in hashed) > GROUP_BYTES:
+def _split(hashed: list[tuple[int, int, SourceFile]], bit: int) -> Iterator[list[SourceFile]]:
+    if len(hashed) > GROUP_FILES or sum(size for _, size, _ in hashed) > GROUP_BYTES:
         for side in (0, 1):
             yield from _split([entry for entry in hashed if entry[0] >> bit & 1 == side], bit + 1)
     elif hashed:
-        yield [file for _, file in hashed]
+        yield [file for _, _, file in hashed]

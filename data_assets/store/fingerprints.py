@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -24,8 +25,8 @@ def stamp(status: os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def fingerprints(store: Store, scope: str, stamps: Mapping[str, Stamp]) -> dict[str, str]:
-    """The content hash of each path. `scope` names the set of paths, which is remembered as a whole."""
+def fingerprints(store: Store, scope: str, stamps: Mapping[str, Stamp], root: Path = Path()) -> dict[str, str]:
+    """The content hash of each path, which starts at `root`. `scope` names the set, which is remembered as a whole."""
     cache = store.cache / "fingerprints" / f"{digest(scope)}.json"
     known: dict[str, tuple[Stamp, str]] = {}
     with suppress(FileNotFoundError, msgspec.DecodeError):
@@ -39,8 +40,8 @@ def fingerprints(store: Store, scope: str, stamps: Mapping[str, Stamp]) -> dict[
     # Threads pay on large files only; on small ones they fight over the interpreter.
     large = [path for path in unknown if stamps[path][0] >= _THREADED_BYTES]
     with ThreadPoolExecutor() as threads:
-        hashes.update(zip(large, threads.map(hash_file, large), strict=True))
-    hashes.update((path, hash_file(path)) for path in unknown if path not in hashes)
+        hashes.update(zip(large, threads.map(hash_file, map(root.joinpath, large)), strict=True))
+    hashes.update((path, hash_file(os.path.join(root, path))) for path in unknown if path not in hashes)
 
     if store.exists():
         settled = {path: (seen, hashes[path]) for path, seen in stamps.items() if seen[2] < settled_before}

@@ -1,20 +1,24 @@
 """`chunks`: the source's rows as Parquet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from data_assets.config.sources import Source
-from data_assets.errors import PassingError
+from data_assets.config.project import Config
 from data_assets.pipeline.context import Context
-from data_assets.pipeline.partitions import source_of
+from data_assets.pipeline.gathering import place_of
+from data_assets.pipeline.once import Once
+from data_assets.pipeline.partitions import source_name
 from data_assets.pipeline.stage import Output, Stage
 from data_assets.pipeline.work import Task, Unit
+from data_assets.sources.decoding import READER_VERSION, Decoding, decoding_of
+from data_assets.sources.formats import format_of
 from data_assets.sources.grouping import expected_bytes, group_files
 from data_assets.sources.listing import source_root
-from data_assets.store.fingerprints import stamp
-from data_assets.store.hashing import hash_file
+from data_assets.sources.splits import TRAIN
+from data_assets.store.hashing import digest
+from data_assets.store.layout import Store
 from data_assets.store.manifests import Part
 from data_assets.store.origins import SourceFile
 
@@ -23,36 +27,96 @@ class Chunks(Stage):
     asset = "chunks"
     description = "One row for each document, with its origin. Rows that were refused lie beside them, with the reason."
     upstream = ("raw",)
+    version = READER_VERSION
+
+    def __init__(self, config: Config, store: Store) -> None:
+        super().__init__(config, store)
+        self._by_field: Once[list[Part]] = Once()
 
     def settings(self, partition: str | None) -> dict[str, Any]:
-        source = source_of(self.config, str(partition))
-        return {"text_field": source.text_field, "whole_files": bool(source.files)}
+        """The source's own are in `raw`."""
+        return {"validation_fraction": self.config.validation_fraction}
 
     def build(self, context: Context) -> Output:
-        source = source_of(self.config, context.partition)
-        root = source_root(self.config.resolve(source.path))
-        units = [
-            Unit(
-                context.key(context.partition, files),
-                partial(_read_files, context.partition, source, root, files),
-                size=sum(map(expected_bytes, files)),
-            )
-            for files in group_files(context.inputs["raw"].sources)
-        ]
-        return Output(context.run(units))
+        name, raw = source_name(self.config, context.partition), context.inputs["raw"]
+        read = partial(read_source, context, self.config, raw.sources, raw.report["splits"])
+        if self.config.sources[name].partition_by_field:
+            parts = self._by_field.get(digest(name, raw.data_version, raw.recipe), lambda: read(name))
+        else:
+            parts = read(context.partition)
+        return Output([part for part in parts if part.report["partition"] == context.partition])
 
 
-def _read_files(partition: str, source: Source, root: Path, files: Sequence[SourceFile], task: Task) -> list[Part]:
-    from data_assets.sources.chunking import write_chunks
-    from data_assets.sources.readers import Row, read_rows
+def read_source(
+    context: Context, config: Config, files: Sequence[SourceFile], splits: Sequence[str], key: str
+) -> list[Part]:
+    """The chunks of the partition `key` or, under `partition_by_field`, of all partitions of the source `key`."""
+    source = config.sources[source_name(config, key)]
+    root = Path() if source.is_remote else source_root(config.resolve(str(source.path)))
+    files = [file for file in files if file.take != 0]
+    held_out = config.validation_fraction
+    if held_out and not _all_train(context, decoding_of(source), root, files, splits):
+        held_out = 0
+    units = []
+    for group in group_files(files):
+        decoding = decoding_of(source, archives=any(format_of(file.path).is_archive for file in group))
+        work = partial(_write_chunks, key, decoding, held_out, root, group)
+        unit_key = digest("chunks", READER_VERSION, key, decoding, float(held_out), group)
+        units.append(Unit(unit_key, work, size=sum(map(expected_bytes, group))))
+    return context.run(units)
 
-    def rows() -> Iterator[tuple[str, Row]]:
-        for file in files:
-            path = root / file.path
-            before = stamp(path.stat())
-            for row in read_rows(path, source):
-                yield file.path, row
-            if hash_file(path) != file.hash or stamp(path.stat()) != before:
-                raise PassingError(f"{file.path} changed while it was being read. Build again once it is complete.")
 
-    return list(write_chunks(task.store.objects, partition, rows()))
+def _all_train(
+    context: Context, decoding: Decoding, root: Path, files: Sequence[SourceFile], splits: Sequence[str]
+) -> bool:
+    """Whether the source has no splits of its own, inside its archives or out."""
+    if not set(splits) <= {TRAIN, ""}:
+        return False
+    units = [
+        Unit(digest("splits", READER_VERSION, decoding, file), partial(_find_splits, decoding, root, file))
+        for file in files
+        if not file.split
+    ]
+    return all(part.report["only_train"] for part in context.run(units, checked=False))
+
+
+def _find_splits(decoding: Decoding, root: Path, file: SourceFile, task: Task) -> list[Part]:
+    from data_assets.sources.readers.files import FileReader
+    from data_assets.sources.readers.rows import Allowance
+    from data_assets.sources.reading import opened
+
+    with opened(file, place_of(file, root, task.store.objects)) as stream:
+        entries = FileReader(decoding, task.store.scratch).entries(file, stream, Allowance(file.size))
+        return [Part(report={"only_train": {split for _, split, _, _ in entries} <= {TRAIN}})]
+
+
+def _write_chunks(
+    key: str, decoding: Decoding, held_out: float, root: Path, files: Sequence[SourceFile], task: Task
+) -> list[Part]:
+    from data_assets.sources.batching import batches, with_starcoder_header_in_meta
+    from data_assets.sources.chunking import Chunker
+    from data_assets.sources.readers.files import FileReader
+    from data_assets.sources.reading import read_files
+    from data_assets.sources.routing import Router
+
+    objects = task.store.objects
+    reader, chunker = FileReader(decoding, task.store.scratch), Chunker(objects, held_out)
+    router = Router(key, decoding.partition_by_field) if decoding.partition_by_field else None
+    placed = [(file, place_of(file, root, objects)) for file in files]
+    rows_read = 0
+    for batch, count in batches(read_files(reader, placed, decoding.seed, task.progress)):
+        rows_read += count
+        if decoding.starcoder_header:
+            batch = with_starcoder_header_in_meta(batch)
+        for partition, rows in router.route(batch) if router else [(key, batch)]:
+            chunker.add(partition, rows)
+    if parts := chunker.finish():
+        # The readers' count stands, so a row that went missing on the way fails `rows_add_up`.
+        counts = parts[-1].counts
+        counts["rows"] += rows_read - sum(part.counts["rows"] for part in parts)
+        if reader.left_out:
+            counts["left_out"] = reader.left_out.total()
+            counts |= {f"left_out:{reason}": count for reason, count in reader.left_out.items()}
+    elif rows_read:
+        raise RuntimeError(f"{rows_read:,} rows were read from {files[0].path}, and none was written")
+    return parts

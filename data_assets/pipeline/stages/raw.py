@@ -1,47 +1,97 @@
 """`raw`: which files a partition is made of."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from data_assets.config.project import Config
+from data_assets.errors import PassingError, UserError
 from data_assets.pipeline.context import Context
-from data_assets.pipeline.partitions import source_of
+from data_assets.pipeline.gathering import gather
+from data_assets.pipeline.inventory import Inventory
+from data_assets.pipeline.once import Once
+from data_assets.pipeline.partitions import found_keys, source_name
 from data_assets.pipeline.stage import Output, Stage
-from data_assets.sources.listing import Listing, list_source
-from data_assets.store.fingerprints import fingerprints
-from data_assets.store.manifests import Manifest, Part
-from data_assets.store.origins import SourceFile
+from data_assets.store.layout import Store
+from data_assets.store.manifests import Manifest
+from data_assets.store.surveys import read_survey
 
 
 class Raw(Stage):
     asset = "raw"
-    description = "The source's files, each with its size and hash. Local files are read where they lie."
+    description = "The source's files, each with its size and hash. Downloads are kept; local files are not copied."
+
+    def __init__(self, config: Config, store: Store) -> None:
+        super().__init__(config, store)
+        # The partitions of one field all have the whole source's files.
+        self._inventories: Once[Inventory] = Once()
+        self._outputs: Once[Output] = Once()
+
+    def _inventory(self, partition: str | None) -> Inventory:
+        name = source_name(self.config, str(partition))
+        inventory = Inventory(self.config, self.store, name, partition)
+        return self._inventories.get(name, lambda: inventory) if inventory.source.partition_by_field else inventory
 
     def settings(self, partition: str | None) -> dict[str, Any]:
-        return source_of(self.config, str(partition)).model_dump(include={"path", "files"})
+        return self._inventory(partition).settings
 
     def outside_change(self, partition: str | None, built: Manifest | None) -> str | None:
-        listing = self._list(str(partition))
-        known = {file.path: file for file in built.sources} if built else {}
-        if added := listing.stamps.keys() - known:
-            return _name_files("new", sorted(added))
-        if removed := known - listing.stamps.keys():
-            return _name_files("removed", sorted(removed))
-        # Sizes first: they settle most edits without reading anything.
-        changed = [path for path, stamp in listing.stamps.items() if stamp[0] != known[path].size]
-        changed = changed or [f.path for f in self._files(str(partition), listing) if f != known[f.path]]
-        return _name_files("changed", changed) if changed else None
+        inventory = self._inventory(partition)
+        if inventory.source.is_partitioned and partition == inventory.name:
+            found_keys(self.config, self.store, inventory.name)  # It may stand for a source that has failed.
+        change = _remote_change(inventory, built) if inventory.source.is_remote else _local_change(inventory, built)
+        if change:
+            inventory.splits()  # A file in no split is reported now, and for as long as it is there.
+        if not self._is_searched(inventory):
+            return change or "its partitions have to be found again"
+        return change
+
+    def _is_searched(self, inventory: Inventory) -> bool:
+        """Whether the source's keys are known to be complete. Raises what stopped the search for them."""
+        source = inventory.source
+        if not source.is_partitioned or (source.partition_by_folder and (inventory.remote or not source.is_remote)):
+            return True
+        search = read_survey(self.store, inventory.name).search
+        if not search or search.subject != inventory.version:
+            return False
+        if search.error:
+            raise (PassingError if search.may_pass else UserError)(search.error)
+        return True
 
     def build(self, context: Context) -> Output:
-        files = self._files(context.partition, self._list(context.partition))
-        return Output([Part(counts={"files": len(files), "bytes": sum(file.size for file in files)})], sources=files)
+        inventory = self._inventory(context.partition)
+        if not self._is_searched(inventory):
+            raise PassingError(f"{inventory.name} has changed since its partitions were found. Build again.")
+        if inventory.source.partition_by_field:
+            return self._outputs.get(inventory.name, lambda: gather(context, inventory))
+        return gather(context, inventory)
 
-    def _list(self, partition: str) -> Listing:
-        source = source_of(self.config, partition)
-        return list_source(source, self.config.resolve(source.path))
 
-    def _files(self, partition: str, listing: Listing) -> list[SourceFile]:
-        stamps = {f"{listing.root}/{path}": stamp for path, stamp in listing.stamps.items()}
-        hashes = fingerprints(self.store, partition, stamps)
-        return [SourceFile(path, stamp[0], hashes[f"{listing.root}/{path}"]) for path, stamp in listing.stamps.items()]
+def _local_change(inventory: Inventory, built: Manifest | None) -> str | None:
+    known = {file.path: file for file in built.sources} if built else {}
+    stamps = inventory.local.stamps
+    if change := _new_or_removed(known, stamps):
+        return change
+    # Sizes first: they settle most edits without reading anything.
+    changed = [path for path, stamp in stamps.items() if stamp[0] != known[path].size]
+    changed = changed or sorted(path for path, found in inventory.hashes.items() if found != known[path].hash)
+    return _name_files("changed", changed) if changed else None
+
+
+def _new_or_removed(known: Mapping[str, object], listed: Mapping[str, object]) -> str | None:
+    if listed.keys() == known.keys():
+        return None
+    if added := listed.keys() - known.keys():
+        return _name_files("new", sorted(added))
+    return _name_files("removed", sorted(known.keys() - listed.keys()))
+
+
+def _remote_change(inventory: Inventory, built: Manifest | None) -> str | None:
+    if not inventory.remote:
+        return "its server has not been asked for its files"
+    if built and built.report.get("listing") == inventory.version:
+        return None
+    revision = inventory.remote.revision
+    return f"new revision: {revision[:12]}" if revision else "its files have changed on the server"
 
 
 def _name_files(what: str, paths: list[str]) -> str:

@@ -1,0 +1,73 @@
+"""The config that `init` writes."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from data_assets.config.sources import Source
+from data_assets.errors import UserError
+from data_assets.pipeline.hardware import visible_gpus
+from data_assets.sources.globs import has_wildcards
+from data_assets.sources.suggesting import Sources, name_for, suggest_sources
+from data_assets.store.layout import MARKER_NAME
+
+_NOTES = {
+    "files": "Each file that matches is one document. Hidden files, and those that Git ignores, are left out.",
+    "partition_by_folder": "Each folder inside is a partition.",
+    "splits": "Guessed from the files' names: check them.",
+}
+_REST = """\
+
+# These are the defaults.
+# validation_fraction: 0      # The share of documents to hold out, in sources that have no splits of their own.
+# selection: {dedup: none}    # Or exact, or near. `where: "length(text) > 20"` filters with SQL.
+# tokenizers:
+#   bpe: {vocab_size: 32768}  # Or {pretrained: openai-community/gpt2}.
+# patches: {mode: entropy, target_size: 4.5}
+"""
+_ENTROPY_ON_CPU = "# entropy: {model: ngram}     # With a GPU: {model: transformer, size: small}.\n"
+_ENTROPY_ON_GPU = (
+    "\nentropy: {model: transformer, size: small}  # This machine has a GPU. Without one: {model: ngram}.\n"
+)
+_PLAIN_WORD = re.compile(r"(?!true$|false$|null$)[a-z_][\w./-]*", re.IGNORECASE | re.ASCII)
+
+
+def first_config(paths: Sequence[str], folder: Path) -> str:
+    lines = ["# Run `data-assets build` after any change. Paths start at this file."]
+    if (folder / "store").exists() and not (folder / "store" / MARKER_NAME).exists():
+        lines.append("store: data_assets_store")
+    lines.append(
+        "sources:  # Each is a partition. A record's text is its field text, content or code, or `text_field`."
+    )
+    names: set[str] = set()
+    notes = dict(_NOTES)
+    for path in dict.fromkeys(paths):
+        for wanted, keys in _sources(path, folder).items():
+            name = next(
+                each for each in chain([wanted], (f"{wanted}_{n}" for n in count(2))) if each.lower() not in names
+            )
+            names.add(name.lower())
+            lines.append(f"  {_yaml(name)}:")
+            for key, value in keys.items():
+                lines.append(f"    {key}: {_yaml(value)}" + (f"  # {notes.pop(key)}" if key in notes else ""))
+    return "\n".join(lines) + "\n" + _REST + (_ENTROPY_ON_GPU if visible_gpus() else _ENTROPY_ON_CPU)
+
+
+def _sources(path: str, folder: Path) -> Sources:
+    source, location = Source.model_validate({"path": path or "."}), Path(path)
+    if source.is_remote:
+        return {name_for(source.location.partition("{")[0].partition("*")[0]): {"path": path}}
+    written = path if location.is_absolute() else os.path.relpath(location.absolute(), folder.resolve())
+    if location.exists():
+        return {name: {"path": written} | keys for name, keys in suggest_sources(location).items()}
+    if has_wildcards(path):
+        return {name_for(str(next(each for each in location.absolute().parents if each.is_dir()))): {"path": written}}
+    raise UserError(f"{path} does not exist")
+
+
+def _yaml(value: Any) -> str:
+    return value if isinstance(value, str) and _PLAIN_WORD.fullmatch(value) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,158 @@
+"""The work behind `raw`: downloading the files that a source's subset needs, and counting rows to find which."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from data_assets.config.sources import Source
+from data_assets.pipeline.context import Context
+from data_assets.pipeline.inventory import Inventory
+from data_assets.pipeline.stage import Output
+from data_assets.pipeline.work import Task, Unit
+from data_assets.sources.decoding import READER_VERSION, Decoding, decoding_of
+from data_assets.sources.formats import format_of
+from data_assets.sources.subsets import by_split, sample_files, windows
+from data_assets.store.hashing import digest
+from data_assets.store.manifests import Part
+from data_assets.store.objects import File, Objects
+from data_assets.store.origins import SourceFile
+from data_assets.store.surveys import RemoteFile, RemoteListing
+
+_DOWNLOAD_SUFFIX = ".download"
+_PARQUET_FRAME_BYTES = 12
+
+
+def gather(context: Context, inventory: Inventory) -> Output:
+    source = inventory.source
+    if source.is_remote:
+        listing = inventory.remote or inventory.list_remote()
+        splits, listed, left_out = inventory.splits(), len(listing.files), dict(listing.left_out)
+        files = _gather_remote(context, source, listing, splits)
+        report = {"location": source.location, "revision": listing.revision, "listing": inventory.version}
+    else:
+        splits, listed, left_out = inventory.splits(), len(inventory.local.stamps), dict(inventory.local.left_out)
+        files = _gather_local(context, inventory, splits)
+        report = {"location": source.location}
+    taken = [file for file in files if file.take != 0]
+    left_out |= {"other split": listed - len(splits), "outside the subset": len(splits) - len(taken)}
+    counts = {"files": len(taken), "bytes": sum(file.size for file in taken), "left_out": sum(left_out.values())}
+    counts |= {f"left_out:{reason}": count for reason, count in left_out.items() if count}
+    downloads = [Part({"download": _object(file)}) for file in files if file.downloaded]
+    return Output([Part(counts=counts), *downloads], report | {"splits": sorted(set(splits.values()))}, files)
+
+
+def _gather_local(context: Context, inventory: Inventory, splits: dict[str, str]) -> list[SourceFile]:
+    """Every file is recorded, even one that gives no rows, so that a change to it is seen."""
+    source, listing, hashes = inventory.source, inventory.local, inventory.hashes
+    files = {
+        path: SourceFile(path, stamp[0], hashes[path], splits[path], rate=source.sample_rate)
+        if path in splits
+        else SourceFile(path, stamp[0], hashes[path], take=0)
+        for path, stamp in listing.stamps.items()
+    }
+    if source.skip or source.limit:
+        count = partial(_count_rows, context, source, listing.root)
+        for group in by_split(files[path] for path in splits):
+            for file, (skip, take) in zip(group, windows(group, source.skip, source.limit, count), strict=True):
+                files[file.path] = replace(file, skip=skip, take=take)
+    return list(files.values())
+
+
+def _gather_remote(
+    context: Context, source: Source, listing: RemoteListing, splits: dict[str, str]
+) -> list[SourceFile]:
+    def download(files: Sequence[RemoteFile]) -> list[SourceFile]:
+        units = [
+            Unit(
+                _remote_key("download", source, file),
+                partial(_download, source, file, listing.revision),
+                size=file.size or 0,
+            )
+            for file in files
+        ]
+        stored = (part.files["download"] for part in context.run(units, checked=False))
+        return [
+            SourceFile(file.path, each.size, each.hash, splits[file.path], downloaded=True)
+            for file, each in zip(files, stored, strict=True)
+        ]
+
+    def count(rate: float, file: RemoteFile, most: int) -> int:
+        if format_of(file.path) == ("parquet", None) and (file.size or 0) > _PARQUET_FRAME_BYTES:
+            key = digest(_remote_key("rows", source, file), file.path, rate, source.seed)
+            unit = Unit(key, partial(_count_by_footer, source, file, listing.revision, rate))
+            return context.run([unit], checked=False)[0].counts["rows"]
+        return _count_rows(context, source, Path(), replace(download([file])[0], rate=rate), most)
+
+    needed, subsets = [], []
+    for group in by_split(replace(file, split=splits[file.path]) for file in listing.files if file.path in splits):
+        drawn, rate = sample_files(group, source.sample_rate, source.seed)
+        for file, (skip, take) in zip(
+            drawn, windows(drawn, source.skip, source.limit, partial(count, rate)), strict=True
+        ):
+            if take != 0:
+                needed.append(file)
+                subsets.append({"rate": rate, "skip": skip, "take": take})
+    files = (replace(file, **subset) for file, subset in zip(download(needed), subsets, strict=True))
+    return sorted(files, key=lambda file: file.path)
+
+
+def _remote_key(step: str, source: Source, file: RemoteFile) -> str:
+    """A Hub file's version is its hash, so a new commit downloads only what it changed."""
+    return digest(step, file.version, file.size, None if source.hub else (_folder_of(source), file.path))
+
+
+def _folder_of(source: Source) -> str:
+    """Widening a URL's braces or wildcards does not download again what is already here."""
+    return os.path.dirname(source.location.partition("{")[0].partition("*")[0])
+
+
+def _object(file: SourceFile) -> File:
+    return File(file.hash, _DOWNLOAD_SUFFIX, file.size)
+
+
+def place_of(file: SourceFile, root: Path, objects: Objects) -> str:
+    return str(objects.path(_object(file))) if file.downloaded else f"{root}/{file.path}"
+
+
+def _download(source: Source, file: RemoteFile, revision: str, task: Task) -> list[Part]:
+    from data_assets.sources.remote.fetching import download
+
+    draft = task.store.scratch / "downloads" / f"{task.key}{_DOWNLOAD_SUFFIX}"
+    with task.store.lock(f"downloads/{task.key[:3]}"):  # Two partitions, or two builds, may want one file.
+        receipt = task.store.receipts.get(task.key)
+        if receipt and task.store.objects.holds(receipt.parts[0].files["download"]):
+            return receipt.parts
+        download(source, file, revision, draft, task.progress)
+        return [Part({"download": task.store.objects.add(draft)})]
+
+
+def _count_rows(context: Context, source: Source, root: Path, file: SourceFile, most: int) -> int:
+    kind = format_of(file.path)
+    if not source.per_line and not kind.is_archive and (source.files or kind.kind == "text"):
+        from data_assets.sources.reading import sampled
+
+        return int(sampled(file.path, [1], file.rate, source.seed)[0])
+    decoding, file = decoding_of(source, archives=kind.is_archive), replace(file, take=most)
+    unit = Unit(digest("rows", READER_VERSION, decoding, file), partial(_count_by_reading, decoding, root, file))
+    return context.run([unit], checked=False)[0].counts["rows"]
+
+
+def _count_by_reading(decoding: Decoding, root: Path, file: SourceFile, task: Task) -> list[Part]:
+    from data_assets.sources.readers.files import FileReader
+    from data_assets.sources.reading import read_files
+
+    reader, place = FileReader(decoding, task.store.scratch), place_of(file, root, task.store.objects)
+    found = read_files(reader, [(file, place)], decoding.seed, task.progress)
+    return [Part(counts={"rows": sum(each.rows.read for each in found)})]
+
+
+def _count_by_footer(source: Source, file: RemoteFile, revision: str, rate: float, task: Task) -> list[Part]:
+    from data_assets.sources.reading import sampled
+    from data_assets.sources.remote.fetching import parquet_rows
+
+    rows, step = parquet_rows(source, file, revision), 1 << 20
+    blocks = (range(first, min(first + step, rows + 1)) for first in range(1, rows + 1, step))
+    return [Part(counts={"rows": sum(int(sampled(file.path, block, rate, source.seed).sum()) for block in blocks)})]

@@ -1,0 +1,31 @@
+"""Partition keys made from a folder's name or a field's value."""
+
+import re
+from functools import lru_cache
+
+from data_assets.errors import UserError
+from data_assets.store.hashing import digest
+
+MAX_PARTITIONS = 1000  # From one field.
+NO_VALUE = "unknown"
+_KEY_CHARACTERS = 80
+_SEPARATORS = re.compile(r"(?:[^\w.+#]|\.{2,})+")
+
+
+@lru_cache(maxsize=4096)
+def partition_key(source: str, value: str) -> str:
+    """`Wikipedia (en)` in the source `pile` gives `pile-wikipedia-en`; `C`, `C++` and `C#` stay apart."""
+    words = _SEPARATORS.sub("-", value.lower()).strip("-")
+    key = f"{source}-{words}"
+    if words and len(key) <= _KEY_CHARACTERS:
+        return key
+    return key[: _KEY_CHARACTERS - 8] + digest(value.encode(errors="replace"))[:8]
+
+
+def folder_key(source: str, folder: str) -> str:
+    """Files that lie in no folder go by the source's own name."""
+    return partition_key(source, folder) if folder else source
+
+
+def too_many_partitions(field: str) -> UserError:
+    return UserError(f"{field} has more than {MAX_PARTITIONS:,} values, which is the most partitions a field may make")

@@ -1,0 +1,65 @@
+"""Which entries of a folder, bucket or archive belong to a source, going by their paths."""
+
+import re
+from collections.abc import Sequence
+
+from data_assets.errors import UserError
+from data_assets.sources.formats import KNOWN_ENDINGS, format_of
+from data_assets.sources.globs import Globs
+
+NOT_MATCHED = "not matched"
+# Files that describe a dataset, and what `datasets` leaves beside the one it saves.
+_DESCRIBES_DATA = re.compile(
+    r"(readme|licen[cs]e|changelog|\w*(md5|sha\d+|check)sums?)(\.[a-z_-]+)?\.(txt|text)"
+    r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow",
+    re.IGNORECASE,
+)
+
+
+class Picker:
+    """Each method gives the reason why an entry is left out, or None."""
+
+    def __init__(self, files: Sequence[str], exclude: Sequence[str], within: str = "") -> None:
+        """`within` is the glob that `path` ends in."""
+        self._files = Globs(files, folders=False) if files else None
+        self._exclude = Globs(exclude, folders=True) if exclude else None
+        self._within = Globs([f"/{within}"], folders=True) if within else None
+        self._named = Globs([f"/{within}"], folders=False) if within else None
+
+    def folder(self, path: str, name: str) -> str | None:
+        if name.startswith(".") or name == "__MACOSX":
+            return "hidden"
+        if self._exclude and self._exclude.match(path):
+            return "excluded"
+        reach = self._within or self._files
+        return NOT_MATCHED if reach and not reach.may_match_inside(path) else None
+
+    def file(self, path: str, name: str) -> str | None:
+        if name[0] == ".":
+            return "hidden"
+        if self._exclude and self._exclude.match(path):
+            return "excluded"
+        if self._within and not self._within.match(path):
+            return NOT_MATCHED
+        if not self._files:
+            return "not data" if not format_of(name).kind or _DESCRIBES_DATA.fullmatch(name) else None
+        # An archive that lies among code is opened only if `path` or `files` names it.
+        if self._files.match(path) or (self._named and self._named.match(path) and format_of(name).is_archive):
+            return None
+        return NOT_MATCHED
+
+    def entry(self, path: str) -> str | None:
+        """For a file of a flat listing, whose folders have not been asked about."""
+        *folders, name = path.split("/")
+        return "hidden" if any(folder.startswith(".") for folder in folders) else self.file(path, name)
+
+
+def nothing_to_read(location: str, files: Sequence[str], left_out: dict[str, int]) -> UserError:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in sorted(left_out.items()))
+    found = f" (left out: {reasons})" if reasons else ""
+    if files:
+        return UserError(f"no file in {location} matches `files: {', '.join(files)}`{found}")
+    return UserError(
+        f"{location} has no data files{found}. Those end in {KNOWN_ENDINGS}. "
+        'To take each file as one document, set `files`, such as `files: "**/*.py"`.'
+    )

@@ -1,0 +1,67 @@
+"""The members of tar and zip archives. Nothing is unpacked: a member's name is only ever a label."""
+
+import tarfile
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from data_assets.sources.readers.rows import BLOCK_BYTES, Allowance, BadFileError
+
+ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile)
+_TAR_BUFFER_BYTES = 1 << 16
+_ZIP_ENCRYPTED = 1
+_ZIP_LINK = 0o12
+
+
+class Member(NamedTuple):
+    name: str  # Relative, with no `..`.
+    label: str  # The name, numbered if an earlier member has it too: ids are made from this.
+    size: int
+    stream: IO[bytes] | None  # None for a link or a device.
+
+
+def members(stream: IO[bytes], kind: str, allowance: Allowance) -> Iterator[Member]:
+    seen: Counter[str] = Counter()
+    for given, size, content in _tar_members(stream, allowance) if kind == "tar" else _zip_members(stream):
+        steps = given.encode(errors="backslashreplace").decode().replace("\\", "/").split("/")
+        name = label = "/".join(step for step in steps if step not in ("", ".", "..")) or "unnamed"
+        while label in seen:
+            seen[name] += 1
+            label = f"{name}#{seen[name]}"
+        seen[label] += 1
+        yield Member(name, label, size, content)
+
+
+def _tar_members(stream: IO[bytes], allowance: Allowance) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=_TAR_BUFFER_BYTES, encoding="utf-8") as archive:
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
+            allowance.spend(tarfile.BLOCKSIZE, 1)
+            if not member.isdir():
+                yield member.name, member.size, archive.extractfile(member) if member.isreg() else None
+        # `tarfile` takes a missing or damaged header for the end. The real end is followed by zeros alone.
+        padding = 0
+        while block := archive.fileobj.read(BLOCK_BYTES):
+            allowance.spend(len(block))
+            if block.strip(b"\0"):
+                raise EOFError("a tar header is damaged")
+            padding += len(block)
+        if not padding:
+            raise EOFError("the tar archive has no end marker")
+
+
+def _zip_members(stream: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    with zipfile.ZipFile(stream) as archive:
+        for member in sorted(archive.infolist(), key=lambda member: member.filename):
+            # `zipfile` expands the other methods with no bound on memory.
+            if member.flag_bits & _ZIP_ENCRYPTED or member.compress_type not in (
+                zipfile.ZIP_STORED,
+                zipfile.ZIP_DEFLATED,
+            ):
+                raise BadFileError("is encrypted, or compressed with something other than Deflate. Unpack it first.")
+            if member.external_attr >> 28 == _ZIP_LINK:
+                yield member.filename, 0, None
+            elif not member.is_dir():
+                with archive.open(member) as content:
+                    yield member.filename, member.file_size, content

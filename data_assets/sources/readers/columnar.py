@@ -1,0 +1,118 @@
+"""Parquet and Arrow files, and any batch of columns as rows."""
+
+import io
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from data_assets.sources.readers.json_columns import BYTES, is_string, json_objects
+from data_assets.sources.readers.records import divide
+from data_assets.sources.readers.rows import (
+    BLOCK_BYTES,
+    MAX_DOCUMENT_BYTES,
+    Allowance,
+    Rows,
+    TextField,
+    too_large,
+    two_texts,
+)
+
+_BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 16_384
+_FIRST_BATCH_ROWS = 8
+_STREAM_END = b"\0\0\0\0"
+
+
+def read_parquet(stream: IO[bytes], field: TextField, allowance: Allowance) -> Iterator[Rows]:
+    file = pq.ParquetFile(stream, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
+    allowance.spend(0, file.metadata.num_rows)
+    first, rows = 1, _FIRST_BATCH_ROWS
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        if group.num_rows and group.total_byte_size > 2 * MAX_DOCUMENT_BYTES * group.num_rows:
+            raise too_large(first)
+        most = min(_BATCH_BYTES * group.num_rows // (group.total_byte_size + 1) + 1, _BATCH_ROWS)
+        expected = first + group.num_rows
+        for batch in file.iter_batches(min(rows, most), [index], use_threads=False):
+            # A dictionary hides how large the rows are, so each batch sizes the next.
+            rows = min(_BATCH_BYTES * len(batch) // (batch.nbytes + 1) + 1, 8 * rows, _BATCH_ROWS)
+            file.reader.set_batch_size(min(rows, most))
+            allowance.spend(batch.nbytes)
+            yield batch_rows(batch, first, field)
+            first += len(batch)
+        if first != expected:
+            raise EOFError(f"row group {index} does not hold the {group.num_rows:,} rows that the footer lists")
+
+
+def read_arrow(stream: IO[bytes], field: TextField, allowance: Allowance) -> Iterator[Rows]:
+    first = 1
+    for batch in _arrow_batches(stream):
+        try:
+            batch.validate(full=True)
+        except pa.ArrowInvalid as error:
+            if "UTF8" not in str(error):  # That is the fault of one row, and is found later.
+                raise
+        allowance.spend(batch.nbytes, len(batch))
+        step = min(_BATCH_BYTES * len(batch) // (batch.nbytes + 1) + 1, _BATCH_ROWS)
+        for start in range(0, len(batch), step):
+            yield batch_rows(batch.slice(start, step), first + start, field)
+        first += len(batch)
+
+
+def _arrow_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    is_file = stream.read(6) == b"ARROW1"
+    stream.seek(0)
+    if is_file:
+        reader = pa.ipc.open_file(stream, options=options)
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+        return
+    read_up_to = 0
+    for batch in pa.ipc.open_stream(stream, options=options):
+        read_up_to = stream.tell()
+        yield batch
+    # A stream that was cut between two batches reads like a whole one, but for its end marker.
+    end = stream.seek(0, io.SEEK_END)
+    stream.seek(max(end - len(_STREAM_END), read_up_to))
+    if stream.read() != _STREAM_END:
+        raise EOFError("its Arrow stream has no end marker")
+
+
+def batch_rows(batch: pa.RecordBatch, first: int, field: TextField) -> Rows:
+    names, count = batch.schema.names, len(batch)
+    numbers = range(first, first + count)
+    candidates = set(field.among(names))
+    if not candidates:  # The text may lie inside a struct.
+        return Rows(numbers, *divide(numbers, batch.to_pylist(), {}, field), count, batch.nbytes)
+    field.note(names, count, found=True)
+    texts = {
+        index: text
+        for index, name in enumerate(names)
+        if name in candidates and (text := _bytes(batch[index])) is not None
+    }
+    others = [index for index in range(len(names)) if index not in texts]
+    metas = json_objects([names[index] for index in others], [batch[index] for index in others], count)
+    text = pa.nulls(count, BYTES)
+    for column in texts.values():  # A merged schema has several, of which each row fills one.
+        if (clash := pc.index(pc.and_(text.is_valid(), column.is_valid()), True).as_py()) >= 0:
+            raise two_texts(first + clash, [names[index] for index in texts])
+        text = column if text.null_count == count else pc.coalesce(text, column)
+    if text.null_count:
+        reason = b"the text is null" if texts else b"the text is not a string"
+        metas = pc.if_else(text.is_valid(), metas, pa.scalar(reason, BYTES))
+    if batch.nbytes > MAX_DOCUMENT_BYTES:
+        over = pc.index(pc.greater(pc.binary_length(text), MAX_DOCUMENT_BYTES), True).as_py()
+        if over >= 0:
+            raise too_large(first + over)
+    return Rows(numbers, text, metas, count, batch.nbytes)
+
+
+def _bytes(column: pa.Array) -> pa.Array | None:
+    """The column's bytes, if it can hold text."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    holds_text = is_string(column.type) or column.type in (pa.binary(), BYTES, pa.binary_view(), pa.null())
+    return column.cast(BYTES) if holds_text else None

@@ -1,0 +1,184 @@
+"""CSV and TSV files. Every cell is text.
+
+Arrow's parser is fast, but says nothing when a stray quote swallows the rows after it. So it gets only blocks whose
+quotes are all in their places, and from the first other one Python's strict parser reads the rest of the file.
+"""
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+from numpy.typing import NDArray
+
+from data_assets.sources.readers.columnar import batch_rows
+from data_assets.sources.readers.json_columns import BYTES
+from data_assets.sources.readers.rows import (
+    BLOCK_BYTES,
+    MAX_DOCUMENT_BYTES,
+    Allowance,
+    Rows,
+    TextField,
+    too_large,
+)
+from data_assets.sources.readers.streams import whole_lines
+
+_DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
+_QUOTES_TO_JUDGE = 20
+
+
+@dataclass
+class _Layout:
+    names: list[str]
+    delimiter: str
+    quoted: bool | None  # In many TSV files a quote is an ordinary character. None until the first ones are seen.
+
+
+def read_delimited(stream: io.BufferedReader, kind: str, field: TextField, allowance: Allowance) -> Iterator[Rows]:
+    block = whole_lines(stream)
+    if not block.strip():
+        return
+    layout, block = _header(block, kind, field)
+    field.note(layout.names, 0, found=bool(field.among(layout.names)))
+    field.require()
+    first = 1
+    while block := block or whole_lines(stream):
+        if layout.quoted is None and b'"' in block:
+            layout.quoted = not _misplaced_quotes(block, layout)[:_QUOTES_TO_JUDGE].any()
+        if layout.quoted:
+            block = _with_quotes_closed(block, stream)
+        if (batch := _parse_quickly(block, layout)) is None:
+            blocks = chain([block], iter(partial(whole_lines, stream), b""))
+            yield from _read_strictly(blocks, first, layout, field, allowance)
+            return
+        allowance.spend(len(block), len(batch))
+        if len(batch := _without_empty_rows(batch)):
+            yield batch_rows(batch, first, field)
+        first, block = first + len(batch), b""
+
+
+def _header(block: bytes, kind: str, field: TextField) -> tuple[_Layout, bytes]:
+    """The layout, and the rest of the block. The delimiter is the one that shows a text column."""
+    lines = block.splitlines(keepends=True)
+    # Spreadsheets put empty rows, or a line such as `sep=;`, above the header.
+    at = next((i for i, line in enumerate(lines) if line.strip(b',;"\t\r\n ') and not line.startswith(b"sep=")), 0)
+    header = lines[at][:BLOCK_BYTES].decode(errors="replace")
+    layouts = [
+        _Layout([name.strip() for name in next(csv.reader([header], delimiter=each))], each, each != "\t" or None)
+        for each in _DELIMITERS[kind]
+    ]
+    best = max(layouts, key=lambda layout: (bool(field.among(layout.names)), len(layout.names)))
+    return best, b"".join(lines[at + 1 :])
+
+
+def _misplaced_quotes(block: bytes, layout: _Layout) -> NDArray[np.bool_]:
+    """Quotes open and close in turn. One opens only after, and closes only before, a cell's edge or another quote."""
+    data = np.frombuffer(b"\n" + block + b"\n", np.uint8)
+    neighbours = np.flatnonzero(data == ord('"'))
+    neighbours[0::2] -= 1
+    neighbours[1::2] += 1
+    misplaced = np.ones(256, np.bool_)
+    misplaced[list(f'"\r\n{layout.delimiter}'.encode())] = False
+    return misplaced[data[neighbours]]
+
+
+def _quotes(block: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"')))
+
+
+def _with_quotes_closed(block: bytes, stream: io.BufferedReader) -> bytes:
+    whole, quotes = bytearray(block), _quotes(block)
+    while quotes % 2 and len(whole) <= MAX_DOCUMENT_BYTES and (line := stream.readline(MAX_DOCUMENT_BYTES)):
+        whole += line
+        quotes += line.count(b'"')
+    return bytes(whole)
+
+
+def _parse_quickly(block: bytes, layout: _Layout) -> pa.RecordBatch | None:
+    if len(block) > MAX_DOCUMENT_BYTES:
+        return None
+    if layout.quoted and (len(misplaced := _misplaced_quotes(block, layout)) % 2 or misplaced.any()):
+        return None
+    columns = [str(index) for index in range(len(layout.names))]
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(b"\n" + block),  # Arrow would take a first cell's U+FEFF for a byte order mark.
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(block) + 2, column_names=columns),
+            arrow_csv.ParseOptions(
+                delimiter=layout.delimiter, quote_char='"' if layout.quoted else False, newlines_in_values=True
+            ),
+            arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(columns, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return pa.RecordBatch.from_arrays([column.combine_chunks() for column in table.columns], layout.names)
+
+
+def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A row of nothing but delimiters is a blank line."""
+    filled = pc.greater(reduce(pc.add, map(pc.binary_length, batch.columns)), 0)
+    return batch if batch.num_columns == 1 or not filled.false_count else batch.filter(filled)
+
+
+def _read_strictly(
+    blocks: Iterator[bytes], first: int, layout: _Layout, field: TextField, allowance: Allowance
+) -> Iterator[Rows]:
+    held: list[list[str] | str] = []
+    size = 0
+    for row in _strict_rows(blocks, first, layout, allowance):
+        held.append(row)
+        size += sum(map(len, row)) + 1
+        if size >= BLOCK_BYTES:
+            yield _strict_batch(held, first, layout, field)
+            first, held, size = first + len(held), [], 0
+    if held:
+        yield _strict_batch(held, first, layout, field)
+
+
+def _strict_rows(
+    blocks: Iterator[bytes], number: int, layout: _Layout, allowance: Allowance
+) -> Iterator[list[str] | str]:
+    """Each row's cells, in Latin-1 so that they keep their bytes, or why it is rejected."""
+
+    def lines() -> Iterator[str]:
+        for block in blocks:
+            allowance.spend(len(block), len(split := block.splitlines(keepends=True)))
+            if max(map(len, split)) > MAX_DOCUMENT_BYTES:
+                raise too_large(number)
+            yield from (line.decode("latin-1") for line in split)
+
+    csv.field_size_limit(MAX_DOCUMENT_BYTES)
+    quoting = csv.QUOTE_NONE if layout.quoted is False else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines(), delimiter=layout.delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    width = len(layout.names)
+    while True:
+        line = reader.line_num
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            if "limit" in str(error):
+                raise too_large(number) from None
+            if reader.line_num > line + 1 or "end of data" in str(error):
+                raise EOFError(f"a quote that opens in row {number:,} is not closed where its cell ends") from None
+            yield "a quote in the middle of a quoted cell"
+        else:
+            if cells is None:
+                return
+            if not cells or (width > 1 and not "".join(cells).strip() and (len(cells) != width or not any(cells))):
+                continue
+            yield cells if len(cells) == width else f"{len(cells)} cells, where the header has {width}"
+        number += 1
+
+
+def _strict_batch(held: list[list[str] | str], first: int, layout: _Layout, field: TextField) -> Rows:
+    cells = [[None] * len(layout.names) if isinstance(row, str) else [c.encode("latin-1") for c in row] for row in held]
+    columns = [pa.array(column, BYTES).view(pa.large_string()) for column in zip(*cells, strict=True)]
+    rows = batch_rows(pa.RecordBatch.from_arrays(columns, layout.names), first, field)
+    rows.metas = pc.coalesce(pa.array([row if isinstance(row, str) else None for row in held], BYTES), rows.metas)
+    return rows

@@ -1,0 +1,142 @@
+"""One source file, of any format, as rows."""
+
+import io
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import pyarrow as pa
+
+from data_assets.errors import UserError
+from data_assets.sources.decoding import Decoding
+from data_assets.sources.formats import Format, format_of
+from data_assets.sources.picking import Picker, nothing_to_read
+from data_assets.sources.readers.archives import ARCHIVE_ERRORS, Member, members
+from data_assets.sources.readers.columnar import read_arrow, read_parquet
+from data_assets.sources.readers.delimited import read_delimited
+from data_assets.sources.readers.json_rows import read_json
+from data_assets.sources.readers.plain_text import line_documents, whole_document
+from data_assets.sources.readers.rows import BLOCK_BYTES, Allowance, BadFileError, Rows, TextField
+from data_assets.sources.readers.streams import DECOMPRESSION_ERRORS, as_utf8, decompressed
+from data_assets.sources.splits import TRAIN, Splitter, in_no_split
+from data_assets.store.durable import make_folder
+from data_assets.store.origins import SourceFile
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_CORRUPTION = (*DECOMPRESSION_ERRORS, *ARCHIVE_ERRORS, pa.ArrowException, UnicodeDecodeError, OSError)
+
+
+class FileRows(NamedTuple):
+    path: str  # For an archive's member, the archive's path and then its own.
+    split: str
+    rows: Rows
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except BadFileError as error:
+        raise UserError(f"{path} {error}") from None
+    except MemoryError:
+        raise UserError(f"{path} is corrupt, or has a row too large for this machine's memory") from None
+    except _CORRUPTION as error:
+        if isinstance(error, OSError) and error.errno:  # The disk's fault. Arrow and bz2 give their own no number.
+            raise
+        raise UserError(f"{path} is truncated or corrupt: {str(error).strip()[:300]}") from None
+
+
+class FileReader:
+    def __init__(self, decoding: Decoding, scratch: Path) -> None:
+        self._decoding, self._scratch = decoding, scratch
+        self._picker = Picker(decoding.files, decoding.exclude)
+        self._splitter = Splitter(decoding.split_globs, bool(decoding.files), decoding.partition_by_folder)
+        self.left_out: Counter[str] = Counter()  # Members of archives, by reason.
+
+    def read(self, file: SourceFile, stream: IO[bytes]) -> Iterator[FileRows]:
+        allowance, form = Allowance(file.size), format_of(file.path)
+        with _naming(file.path):
+            if not form.is_archive:
+                for rows in self._rows(stream, form, allowance, seekable=True):
+                    yield FileRows(file.path, file.split, rows)
+                return
+            for path, split, name, content in self.entries(file, stream, allowance):
+                with _naming(path):
+                    for rows in self._rows(content, format_of(name), allowance, seekable=False):
+                        yield FileRows(path, split, rows)
+
+    def entries(
+        self, file: SourceFile, stream: IO[bytes], allowance: Allowance
+    ) -> Iterator[tuple[str, str, str, IO[bytes]]]:
+        """The path, split, name and content of each member of an archive that is to be read."""
+        form = format_of(file.path)
+        left_out: Counter[str] = Counter()
+        last: dict[bool, str] = {}  # A path, by whether it is named for its split.
+        with _naming(file.path), self._opened(stream, form, allowance, seekable=True) as content:
+            for member in members(content, str(form.kind), allowance) if content else ():
+                path = f"{file.path}/{member.label}"
+                if (reason := self._why_left_out(path, member)) or not member.stream:
+                    left_out[reason or "link"] += 1
+                    allowance.spend(member.size)
+                    continue
+                split = file.split or self._splitter.of_member(file.path, member.name)
+                last[bool(split)] = path
+                if len(last) > 1:
+                    raise in_no_split(last[False])
+                if self._decoding.only_splits and (split or TRAIN) not in self._decoding.only_splits:
+                    left_out["other split"] += 1
+                    allowance.spend(member.size)
+                else:
+                    yield path, split or TRAIN, member.name, member.stream
+        if left_out and not last and not self._decoding.files:
+            raise nothing_to_read(file.path, (), left_out)
+        self.left_out += left_out
+
+    def _why_left_out(self, path: str, member: Member) -> str | None:
+        if reason := self._picker.entry(member.name):
+            return reason
+        if format_of(member.name).is_archive and not self._decoding.files:
+            raise UserError(f"{path} is an archive inside an archive. Unpack the outer one, or `exclude` this one.")
+        return None
+
+    def _rows(self, stream: IO[bytes], form: Format, allowance: Allowance, seekable: bool) -> Iterator[Rows]:
+        decoding = self._decoding
+        if decoding.files:
+            form = Format("text", form.compression)
+        with self._opened(stream, form, allowance, seekable) as content:
+            if form.kind == "text" and not decoding.per_line:
+                yield whole_document(content or io.BytesIO(), allowance)
+            elif content and form.kind == "text":
+                yield from line_documents(as_utf8(content), allowance)
+            elif content:
+                field = TextField(decoding.text_field)
+                if form.kind in ("parquet", "arrow"):
+                    yield from (read_parquet if form.kind == "parquet" else read_arrow)(content, field, allowance)
+                else:
+                    read = read_json if form.kind in ("json", "jsonl") else read_delimited
+                    yield from read(as_utf8(content), str(form.kind), field, allowance)
+                field.require()
+
+    @contextmanager
+    def _opened(
+        self, stream: IO[bytes], form: Format, allowance: Allowance, seekable: bool
+    ) -> Iterator[io.BufferedReader | None]:
+        """The decompressed content, or None if there is none."""
+        stored = decompressed(stream, None)
+        if stored.peek(1).startswith(_LFS_POINTER):
+            raise BadFileError("is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
+        content = decompressed(stored, form.compression)
+        if not content.peek(1):
+            yield None
+        elif form.kind in ("parquet", "arrow", "zip") and (form.compression or not seekable):
+            make_folder(self._scratch)
+            with tempfile.TemporaryFile(dir=self._scratch) as copy:  # These are read from their ends.
+                while block := content.read(BLOCK_BYTES):
+                    allowance.spend(copy.write(block))
+                copy.seek(0)
+                yield decompressed(copy, None)
+        else:
+            yield content

@@ -1,0 +1,1 @@
+"""Sources on other machines: the Hub, web servers, and whatever fsspec has a driver for."""

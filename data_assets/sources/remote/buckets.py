@@ -1,0 +1,75 @@
+"""Files behind an fsspec driver: s3, gs, sftp and the rest."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+import fsspec
+
+from data_assets.errors import UserError
+from data_assets.sources.formats import format_of
+from data_assets.sources.globs import has_wildcards
+from data_assets.sources.remote.server import Server
+from data_assets.sources.remote.web import changed_on_server
+from data_assets.store.surveys import RemoteFile
+
+_BLOCK_BYTES = 16 << 20
+_VERSION_FIELDS = ("ETag", "etag", "blob_id", "LastModified", "last_modified", "updated", "mtime", "modify", "created")
+
+
+def _described(path: str, info: dict[str, Any]) -> RemoteFile:
+    version = next((info[name] for name in _VERSION_FIELDS if info.get(name)), "")
+    return RemoteFile(path, info["size"], f"fs:{version}")
+
+
+class Bucket(Server):
+    @cached_property
+    def _place(self) -> tuple[Any, str, str]:
+        """The file system, the folder that paths inside the source start at, and the rest of the URL."""
+        options = {"use_listings_cache": False} | self.source.storage_options
+        try:
+            system, path = fsspec.url_to_fs(self.source.path, **options)
+        except ImportError as error:
+            raise UserError(f"{self.source.location} needs a driver that is not installed. {error}") from None
+        path = path.rstrip("/")
+        if system.isfile(path):
+            root, _, rest = path.rpartition("/")
+        elif has_wildcards(path) and not system.isdir(path):
+            root = "/".join(takewhile(lambda step: not has_wildcards(step), path.split("/")))
+            rest = path[len(root) :].lstrip("/")
+        else:
+            root, rest = path, ""
+        return system, root, rest
+
+    def files(self, revision: str) -> list[RemoteFile]:
+        system, root, rest = self._place
+        if rest and system.isfile(f"{root}/{rest}"):
+            return (
+                [_described(rest, system.info(f"{root}/{rest}"))] if self.source.files or format_of(rest).kind else []
+            )
+        system.ls(root)  # `find` gives an empty list for a place that is missing or forbidden.
+        found = system.find(root, detail=True)
+        files = (
+            _described(name[len(root) :].lstrip("/"), info)
+            for name, info in found.items()
+            if info["type"] == "file" and not name.endswith("/")
+        )
+        return self._picked(files, rest)
+
+    def read(self, file: RemoteFile, revision: str, start: int) -> Iterator[bytes]:
+        system, root, _ = self._place
+        place = f"{root}/{file.path}"
+
+        def require_unchanged() -> None:
+            now = _described(file.path, system.info(place))
+            if (now.size, now.version) != (file.size, file.version):
+                raise changed_on_server(file)
+
+        require_unchanged()
+        with system.open(place, "rb", cache_type="none") as stream:
+            if start:
+                stream.seek(start)
+            while block := stream.read(_BLOCK_BYTES):
+                yield block
+        require_unchanged()

@@ -1,0 +1,102 @@
+"""Listing a remote source, and downloading its files."""
+
+import hashlib
+import io
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+from data_assets.config.sources import Source
+from data_assets.sources.picking import nothing_to_read
+from data_assets.sources.remote.retrying import BrokenTransferError, retrying
+from data_assets.sources.remote.server import Server
+from data_assets.store.durable import make_folder
+from data_assets.store.surveys import RemoteFile, RemoteListing
+
+_PARQUET_TAIL = struct.Struct("<I4s")  # The footer's length, and the magic number.
+_MAX_FOOTER_BYTES = 1 << 28
+
+
+def _server(source: Source) -> Server:
+    if source.hub:
+        from data_assets.sources.remote.hub import Hub
+
+        return Hub(source)
+    if str(source.path).lower().startswith(("http://", "https://")):
+        from data_assets.sources.remote.web import WebServer
+
+        return WebServer(source)
+    from data_assets.sources.remote.buckets import Bucket
+
+    return Bucket(source)
+
+
+def list_remote(source: Source, settings: str, known: RemoteListing | None) -> RemoteListing:
+    """With a `known` listing to fall back on, a server that is out of reach is not waited for."""
+    server = _server(source)
+    revision = retrying(source.location, server.revision, patient=not known)
+    if known and revision and revision == known.revision:
+        return known
+    files = retrying(source.location, lambda: server.files(revision), patient=not known or bool(revision))
+    if not files:
+        raise nothing_to_read(source.location, source.files, server.left_out)
+    return RemoteListing(settings, revision, sorted(files, key=lambda file: file.path), dict(server.left_out))
+
+
+def download(source: Source, file: RemoteFile, revision: str, draft: Path, progress: Callable[[float], None]) -> None:
+    """Fill `draft` with the verified file, keeping whatever an earlier try left in it."""
+    server = _server(source)
+    make_folder(draft.parent)
+
+    def attempt() -> bool:
+        """Whether the file is whole. A try that broke off after some progress is not held against the server."""
+        with draft.open("ab") as stream:
+            if file.size is None or stream.tell() >= file.size:  # Neither can be asked for the rest.
+                stream.truncate(stream.seek(0))
+            start = stream.tell()
+            try:
+                for block in server.read(file, revision, start) if file.size != 0 else ():
+                    stream.write(block)
+                    if file.size and stream.tell() > file.size:
+                        break
+                    progress(stream.tell() / file.size if file.size else 0)
+            except Exception:
+                if file.size and start + file.size // 100 < stream.tell() < file.size:
+                    return False
+                raise
+        if problem := _fault(draft, file):
+            draft.unlink()
+            raise BrokenTransferError(problem)
+        return True
+
+    while not retrying(f"{file.path} of {source.location}", attempt):
+        pass
+
+
+def _fault(draft: Path, file: RemoteFile) -> str | None:
+    size = draft.stat().st_size
+    if file.size is not None and size != file.size:
+        return f"{size:,} bytes arrived, not the {file.size:,} that were listed"
+    kind, _, expected = file.version.partition(":")
+    if kind not in ("sha256", "git"):
+        return None
+    hasher = hashlib.sha256() if kind == "sha256" else hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+    with draft.open("rb") as stream:
+        found = hashlib.file_digest(stream, lambda: hasher).hexdigest()
+    return None if found == expected else "what arrived does not have the hash that was listed"
+
+
+def parquet_rows(source: Source, file: RemoteFile, revision: str) -> int:
+    """From the footer alone."""
+    import pyarrow.parquet as pq
+
+    server, size = _server(source), file.size or 0
+
+    def attempt() -> int:
+        length, magic = _PARQUET_TAIL.unpack(b"".join(server.read(file, revision, size - _PARQUET_TAIL.size)))
+        if magic != b"PAR1" or length > min(size - _PARQUET_TAIL.size, _MAX_FOOTER_BYTES):
+            raise ValueError("it is truncated, or not a Parquet file")
+        footer = b"".join(server.read(file, revision, size - _PARQUET_TAIL.size - length))
+        return int(pq.read_metadata(io.BytesIO(footer)).num_rows)
+
+    return retrying(f"{file.path} of {source.location}", attempt)

@@ -1,0 +1,137 @@
+"""Datasets on the Hugging Face Hub. Every file is taken from one commit."""
+
+import posixpath
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from huggingface_hub import HfApi, RepoFile, constants, errors, get_session, hf_hub_url, hf_raise_for_status
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from data_assets.errors import PassingError, UserError
+from data_assets.sources.formats import format_of
+from data_assets.sources.remote.retrying import TIMEOUT_SECONDS, causes, response_of
+from data_assets.sources.remote.server import Server
+from data_assets.sources.remote.web import body_from, range_headers
+from data_assets.sources.splits import TRAIN
+from data_assets.store.surveys import RemoteFile
+
+
+class Hub(Server):
+    @property
+    def _name(self) -> str:
+        return str(self.source.hub)
+
+    @property
+    def _folder(self) -> str:
+        """Where paths inside the source start: empty, or with a slash at its end."""
+        return posixpath.join((self.source.data_dir or "").strip("/"), "")
+
+    def revision(self) -> str:
+        with self._explained():
+            return str(HfApi().dataset_info(self._name, revision=self.source.revision, timeout=TIMEOUT_SECONDS).sha)
+
+    def files(self, revision: str) -> list[RemoteFile]:
+        source = self.source
+        with self._explained():
+            HfApi().auth_check(self._name, repo_type="dataset")  # A gated dataset shows its files to anyone.
+            own_rules = source.split_globs or source.files or source.partition_by_folder
+            if own_rules and not source.config:
+                return self._picked(self._tree(self._folder, revision))
+            splits = self._resolve(revision)
+            tree = self._tree(posixpath.commonpath([posixpath.dirname(path) for path in splits]), revision)
+        files = []
+        for file in tree:
+            if found := splits.get(self._folder + file.path):
+                # `datasets` does not look for splits inside an archive.
+                undecided = source.split_globs or (format_of(file.path).is_archive and found == [TRAIN])
+                files.append(
+                    RemoteFile(file.path, file.size, file.version, None if undecided else self._one(file, found))
+                )
+        return self._picked(files)
+
+    def _one(self, file: RemoteFile, splits: list[str]) -> str:
+        named = self.source.splits
+        wanted = [split for split in splits if not named or split in named] or splits[:1]
+        if len(wanted) > 1:
+            raise UserError(
+                f"{self._name} puts {file.path} in more than one split: {', '.join(wanted)}. Choose with `splits`."
+            )
+        return wanted[0]
+
+    def _tree(self, folder: str, revision: str) -> list[RemoteFile]:
+        entries = HfApi().list_repo_tree(
+            self._name, folder.rstrip("/") or None, recursive=True, revision=revision, repo_type="dataset"
+        )
+        return [
+            RemoteFile(
+                entry.path.removeprefix(self._folder),
+                entry.size,
+                f"sha256:{entry.lfs.sha256}" if entry.lfs else f"git:{entry.blob_id}",
+            )
+            for entry in entries
+            if isinstance(entry, RepoFile)
+        ]
+
+    def _resolve(self, revision: str) -> dict[str, list[str]]:
+        """The splits of each file that `load_dataset` would read."""
+        import datasets
+
+        datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # That would call a host that the config does not name.
+        source = self.source
+        with tempfile.TemporaryDirectory() as cache:  # Empty, so that it cannot fall back on an older copy.
+            try:
+                builder = datasets.load_dataset_builder(
+                    f"hf://datasets/{self._name}", source.config, source.data_dir, revision=revision, cache_dir=cache
+                )
+            except (RuntimeError, ValueError, FileNotFoundError) as error:
+                if response_of(error):
+                    raise
+                raise UserError(self._why_unresolved(error)) from None
+        if source.config and source.config not in builder.builder_configs:
+            raise UserError(f"{self._name} has no config {source.config!r}. To take one folder, use `data_dir`.")
+        splits: dict[str, list[str]] = {}
+        for split, urls in builder.config.data_files.items():
+            for url in dict.fromkeys(urls):
+                if not (path := url.partition(f"@{revision}/")[2]):
+                    raise UserError(f"{self._name} keeps its files on another server. Give their URL as `path`.")
+                splits.setdefault(path, []).append(str(split))
+        return splits
+
+    def _why_unresolved(self, error: Exception) -> str:
+        if "scripts are no longer supported" in str(error):
+            return (
+                f"{self._name} is made by a loading script, and no remote code is run. Use a copy that holds data "
+                "files, or try `revision: refs/convert/parquet` with the config's folder as `data_dir`."
+            )
+        if isinstance(error, FileNotFoundError):
+            return f"{self._name} has no data files{f' in {self._folder}' if self._folder else ''}"
+        return f"{self._name}: {' '.join(str(error).partition('Example of usage')[0].split())[:1000]} (set `config`)"
+
+    def read(self, file: RemoteFile, revision: str, start: int) -> Iterator[bytes]:
+        # Not `hf_hub_download`, which starts again from the first byte after an interruption.
+        url = hf_hub_url(self._name, self._folder + file.path, repo_type="dataset", revision=revision)
+        headers = build_hf_headers() | range_headers(start)
+        with self._explained(), get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS) as response:
+            hf_raise_for_status(response)
+            yield from body_from(response, start)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        name, login = self._name, "run `hf auth login` or set HF_TOKEN"
+        try:
+            yield
+        except errors.GatedRepoError:
+            raise UserError(
+                f"{name} is gated. Accept its terms at {constants.ENDPOINT}/datasets/{name}, then {login}."
+            ) from None
+        except errors.RepositoryNotFoundError:
+            raise UserError(f"the Hub has no dataset {name}. Check the name; if it is private, {login}.") from None
+        except errors.RevisionNotFoundError:
+            raise UserError(f"{name} has no revision {self.source.revision!r}") from None
+        except errors.RemoteEntryNotFoundError:
+            raise UserError(f"{name} has no data files{f' in {self._folder}' if self._folder else ''}") from None
+        except ConnectionError as error:
+            if any(isinstance(each, errors.OfflineModeIsEnabled) for each in causes(error)):
+                raise PassingError(f"{name} is not all downloaded, and HF_HUB_OFFLINE is set") from None
+            raise

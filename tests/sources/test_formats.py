@@ -1,0 +1,201 @@
+"""Ordinary files give the clean file's result."""
+
+import codecs
+import csv
+import datetime
+import json
+import subprocess
+import sys
+from unittest import mock
+
+import pyarrow as pa
+import pytest
+import zstandard
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.formats import COMPRESSORS, WRITERS, arrow, delimited, encoded, parquet, tar
+from tests.support.text import jsonl, prose
+
+AWKWARD = st.text(st.sampled_from('"\\,;\t\r\n{}[]: \0\ufeff\u2028a') | st.characters(codec="utf-8"), max_size=20)
+WRAPPERS = ["", *(f".{ending}" for ending in COMPRESSORS), ".zip", ".tar", ".tar.gz", ".zst.tar"]
+ROWS = [{"text": "one\r\ntwo", "id": "1"}, {"text": "", "id": "2"}, {"text": '\0 "é" \u2028', "id": "3"}]
+CLEAN = [(row["text"], {"id": row["id"]}) for row in ROWS]
+
+
+def documents(rows):
+    return [(text, meta) for _, text, meta in rows]
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(AWKWARD, AWKWARD), max_size=8), st.sampled_from(WRAPPERS), st.sampled_from([7, 64, 1 << 20]))
+def test_any_documents_come_back_identical(read, kind, pairs, wrapper, block):
+    rows = [{"n": str(number), "text": text, "note": note} for number, (text, note) in enumerate(pairs)]
+    name = f"a.{kind}{wrapper}"
+    with (
+        mock.patch("data_assets.sources.readers.streams.BLOCK_BYTES", block),
+        mock.patch("data_assets.sources.readers.json_rows.BLOCK_BYTES", block),
+    ):
+        found = read(name, encoded(name, rows))
+    assert found == [(number, row.pop("text"), row) for number, row in enumerate(rows, 1)]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(AWKWARD.filter(lambda text: not text.startswith("\ufeff")), max_size=5))
+def test_any_whole_files_come_back_identical(read, texts):
+    archive = tar({f"{number}.py": text.encode() for number, text in enumerate(texts)})
+    assert [text for _, text, _ in read("a.tar", archive, files="*.py")] == texts
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "json", "csv", "tsv"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: codecs.BOM_UTF8 + data,
+        lambda data: data.decode().encode("utf-16"),
+        lambda data: data.rstrip(b"\r\n"),
+        lambda data: b"\n\r\n" + data + b"\n\n",
+        lambda data: data.replace(b"text", b"TEXT"),
+        lambda data: data.replace(b"text", b"Content"),
+    ],
+)
+def test_marks_blank_lines_and_case_change_nothing(read, kind, change):
+    assert documents(read(f"a b [1].{kind.upper()}", change(encoded(f"a.{kind}", ROWS)))) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("crlf.jsonl", jsonl(ROWS).replace(b"\n", b"\r\n")),
+        ("lines.json", jsonl(ROWS)),
+        ("array.jsonl", json.dumps(ROWS).encode()),
+        ("indented.json", "\n".join(json.dumps(row, indent=2) for row in ROWS).encode()),
+        ("joined.jsonl", b"".join(codecs.BOM_UTF8 + jsonl([row]) for row in ROWS)),
+        ("semicolons.csv", delimited(ROWS, ";")),
+        ("excel.csv", b"sep=;\r\n" + delimited(ROWS, ";") + b";\r\n;\r\n"),
+        ("quoted.csv", delimited(ROWS, quoting=csv.QUOTE_ALL, lineterminator="\r")),
+        *[(f"frames.jsonl.{end}", b"".join(pack(jsonl([row])) for row in ROWS)) for end, pack in COMPRESSORS.items()],
+        ("skippable.jsonl.zst", b"\x50\x2a\x4d\x18\x02\0\0\0hi" + encoded("a.jsonl.zst", ROWS)),
+        ("groups.parquet", parquet(ROWS, row_group_size=1)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_ways_of_saving_change_nothing(read, name, content):
+    assert documents(read(name, content)) == CLEAN
+
+
+def test_zstd_with_the_longest_window_is_read(read):
+    parameters = zstandard.ZstdCompressionParameters(window_log=31, enable_ldm=True, ldm_hash_log=10)
+    packer = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    content = packer.compress(jsonl(ROWS)) + packer.flush()
+    assert zstandard.get_frame_parameters(content).window_size == 1 << 31
+    assert documents(read("a.jsonl.zst", content)) == CLEAN
+
+
+@pytest.mark.parametrize("kind", [*WRITERS, "jsonl.gz", "tar", "zip"])
+def test_an_empty_file_has_no_rows(read, kind):
+    assert read(f"a.{kind}", b"") == []
+
+
+def test_fields_may_come_go_and_change_type(read):
+    content = (
+        b'{"text":"a","n":1}\n\n{"n":[{"m":null}],"Content":"b","code":200}\n{"text":"c","n":NaN,"big":%d}\n' % 10**30
+    )
+    assert read("a.jsonl", content) == [
+        (1, "a", {"n": 1}),
+        (3, "b", {"n": [{"m": None}], "code": 200}),
+        (4, "c", {"n": None, "big": 10**30}),
+    ]
+
+
+@pytest.mark.parametrize("write", [parquet, arrow])
+def test_columns_of_any_type_become_meta(read, write):
+    columns = {
+        "text": pa.array(["a", None]).dictionary_encode(),
+        "content": pa.array([None, b"b"], pa.large_binary()),
+        "inner": [{"name": 'x\\"\n', "tags": ["t"]}, None],
+        "score": [0.5, float("nan")],
+        "count": [2**62, None],
+        "kept": [True, False],
+        "day": [datetime.date(2020, 1, 2), None],
+    }
+    assert documents(read(f"a.{write.__name__}", write(pa.table(columns)))) == [
+        (
+            "a",
+            {
+                "inner": {"name": 'x\\"\n', "tags": ["t"]},
+                "score": 0.5,
+                "count": 2**62,
+                "kept": True,
+                "day": "2020-01-02",
+            },
+        ),
+        ("b", {"inner": None, "score": None, "count": None, "kept": False, "day": None}),
+    ]
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+def test_the_text_may_lie_inside_an_object(read, kind):
+    content = encoded(f"a.{kind}", [{"Pair": {"en": "a", "de": "b"}}])
+    assert read(f"a.{kind}", content, text_field="pair.en") == [(1, "a", {"Pair": {"de": "b"}})]
+
+
+def test_quotes_are_text_in_a_tsv_file_that_does_not_quote(read):
+    content = b'id\ttext\n1\t"Well," she said\n2\ta 5" disk\n3\t"open\n'
+    assert [text for _, text, _ in read("a.tsv", content)] == ['"Well," she said', 'a 5" disk', '"open']
+
+
+def test_text_files_are_one_document_or_one_a_line(read):
+    content = codecs.BOM_UTF8 + b"a\r\n\r\nb"
+    assert read("a.txt", content) == [(1, "a\r\n\r\nb", {})]
+    assert read("a.txt.gz", COMPRESSORS["gz"](content), per_line=True) == [(1, "a", {}), (3, "b", {})]
+    assert read("a.txt", b"") == [(1, "", {})]
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "json", "csv", "parquet"])
+def test_a_document_of_many_blocks_is_whole(read, kind):
+    texts = ["a", 'a "line", and more\n' * 300_000, "b"]
+    assert [text for _, text, _ in read(f"a.{kind}", encoded(f"a.{kind}", texts))] == texts
+
+
+def test_members_names_are_only_labels(corpus):
+    names = ["../../up.jsonl", "/etc/root.jsonl", "twice.jsonl", "./twice.jsonl", "README.md", ".git/x.jsonl"]
+    corpus.write("data/a.tar", tar([(name, jsonl([name])) for name in names]))
+    corpus.source()
+    assert corpus.rows("source_file") == [
+        f"a.tar/{n}" for n in ("up.jsonl", "etc/root.jsonl", "twice.jsonl", "twice.jsonl#2")
+    ]
+    assert len(set(corpus.rows("id"))) == 4
+    assert corpus.manifest("chunks[data]").counts["left_out"] == 2
+    assert not list(corpus.root.parent.rglob("up.jsonl"))
+
+
+@pytest.mark.slow
+def test_a_saved_dataset_keeps_its_splits_and_not_its_caches(corpus):
+    import datasets
+
+    texts = {"train": prose(5), "validation_pile": prose(2, seed=1), "holdout": prose(1, seed=2)}
+    saved = datasets.DatasetDict({split: datasets.Dataset.from_dict({"text": rows}) for split, rows in texts.items()})
+    saved.save_to_disk(corpus.root / "data")
+    datasets.load_from_disk(corpus.root / "data")["train"].map(lambda row: {"text": "cached"})
+    assert list(corpus.root.glob("data/train/cache-*.arrow"))
+    assert sorted(corpus.source().rows("split", "text")) == sorted((s, t) for s, rows in texts.items() for t in rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["jsonl.zst", "parquet"])
+def test_over_2_gb_in_one_file_is_read_in_bounded_memory(corpus, kind):
+    text, count = "fifty million bytes. " * 2_400_000, 44
+    if kind == "parquet":
+        column = pa.DictionaryArray.from_arrays([0] * count, [text])
+        corpus.write("data/a.parquet", parquet(pa.table({"text": column}), compression="zstd", store_schema=False))
+    else:
+        corpus.write("data/a.jsonl.zst", zstandard.compress(jsonl([text])) * count)
+    corpus.configure(sources={"data": {"path": "data"}})
+    script = "import resource, sys; from data_assets.cli.main import cli; cli(sys.argv[1:], standalone_mode=False); "
+    script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [sys.executable, "-c", script, "build", "--select", "chunks"]
+    output = subprocess.run(command, cwd=corpus.root, capture_output=True, text=True, check=True).stdout
+    assert corpus.manifest("chunks[data]").counts["bytes"] == len(text) * count > 2**31
+    assert int(output.split()[-1]) < 1_500_000  # kB
