@@ -12,13 +12,14 @@ _URL = re.compile(r"[a-zA-Z][\w+.:-]*://")
 _SPLIT_NAME = re.compile(r"\w[\w.-]{0,79}")
 # User info, even with a slash in its password, and a query string.
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/?\s]*|[^/:\s]*:(?!\d+/)[^@\s]*)@|\?[^\s=]*=[^\s'\"]*")
+_WEB_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")  # Elsewhere, a bare question mark is a wildcard.
 
 Words = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 
 def without_credentials(text: str) -> str:
     """A URL, or a message that quotes one, made fit to be stored or shown."""
-    return _CREDENTIALS.sub("", text)
+    return _WEB_QUERY.sub(r"\1", _CREDENTIALS.sub("", text))
 
 
 class Source(Section):

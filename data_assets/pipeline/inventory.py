@@ -95,7 +95,9 @@ class Inventory:
         source = self.source
         given: Mapping[str, str | None]
         if source.is_remote:
-            given = {file.path: file.split for file in self.remote.files} if self.remote else {}
+            if not self.remote:
+                return {}
+            given = {file.path: file.split for file in self.remote.files}
         else:
             saved = {} if source.split_globs else saved_splits(self.local.root, self.local.stamps)
             given = dict.fromkeys(self.local.stamps) | saved

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
 from data_assets.store import tables
-from data_assets.store.hashing import digest
 from data_assets.store.manifests import Part
 from data_assets.store.objects import Objects
+from data_assets.store.origins import id_prefix
 
 CHUNK_DOCUMENTS = 20_000
 CHUNK_BYTES = 64_000_000  # Of text and meta. Only a chunk of one document is larger.
@@ -77,7 +77,7 @@ class Chunker:
             drawn = hashes[:, 1] < np.uint64(self._validation_fraction * 2**64)
             split = pc.if_else(pa.array(drawn), "validation", split)
         paths = rows["source_file"].dictionary_encode()
-        prefixes = pa.array([digest(partition, path)[:16] for path in paths.dictionary.to_pylist()], pa.string())
+        prefixes = pa.array([id_prefix(partition, path) for path in paths.dictionary.to_pylist()], pa.string())
         columns = [
             pa.repeat(partition, len(rows)),
             split,

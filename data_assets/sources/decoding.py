@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from data_assets.config.sources import Source
 
+ALL_FIELDS = "*"  # As `text_field`: each record is all meta, with an empty text.
 READER_VERSION = 2  # Raise it when the same file and settings give other chunks.
 
 

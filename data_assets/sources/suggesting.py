@@ -85,7 +85,7 @@ def _data_source(name: str, paths: list[str]) -> dict[str, Any]:
 def _split_globs(paths: list[str]) -> dict[str, list[str]]:
     globs: dict[str, list[str]] = {}
     for path in paths:
-        glob = "/" + re.sub(r"\d+", "*", path)
+        glob = "/" + re.sub(r"\d+", "[0-9]*", path)
         listed = globs.setdefault(min(usual_splits(path) - {"train"}, default="train"), [])
         if glob not in listed:
             listed.append(glob)

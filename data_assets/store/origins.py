@@ -2,6 +2,8 @@
 
 import msgspec
 
+from data_assets.store.hashing import digest
+
 
 class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     path: str  # Inside the source, with forward slashes.
@@ -13,3 +15,8 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     rate: float = 1.0
     skip: int = 0
     take: int | None = None
+
+
+def id_prefix(partition: str, path: str) -> str:
+    """A document's id is this, a hyphen and its row."""
+    return digest(partition, path)[:16]

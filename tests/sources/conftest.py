@@ -1,5 +1,6 @@
 import io
 import json
+from pathlib import Path
 from unittest import mock
 
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ from data_assets.sources.decoding import decoding_of
 from data_assets.sources.readers.files import FileReader
 from data_assets.store.origins import SourceFile
 from data_assets.store.snapshots import served
+from tests.support.hub import running_hub
 from tests.support.workspace import InProcessWorkers, Workspace
 
 
@@ -56,6 +58,10 @@ class Corpus(Workspace):
         rows = [row for file in files for row in pq.read_table(store.objects.path(file)).to_pylist()]
         return [row[columns[0]] if len(columns) == 1 else tuple(row[name] for name in columns) for row in rows]
 
+    def assert_store_lacks(self, *secrets):
+        for path in filter(Path.is_file, self.store.root.rglob("*")):
+            assert not any(secret.encode() in path.read_bytes() for secret in secrets), path
+
     def manifest(self, name):
         return self.states()[name].manifest
 
@@ -69,3 +75,16 @@ class Corpus(Workspace):
 @pytest.fixture
 def corpus(tmp_path):
     return Corpus(tmp_path)
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path_factory):
+    with running_hub(monkeypatch, tmp_path_factory.mktemp("huggingface")) as hub:
+        yield hub
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds of each wait between tries, none of which is really waited."""
+    monkeypatch.setattr("data_assets.sources.remote.retrying.time", mock.Mock(sleep=(seconds := []).append))
+    return seconds

@@ -141,6 +141,12 @@ def test_the_text_may_lie_inside_an_object(read, kind):
     assert read(f"a.{kind}", content, text_field="pair.en") == [(1, "a", {"Pair": {"de": "b"}})]
 
 
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_record_can_be_read_as_all_meta(read, kind):
+    rows = [{"question": "q", "text": "t"}]
+    assert read(f"a.{kind}", encoded(f"a.{kind}", rows), text_field="*") == [(1, "", rows[0])]
+
+
 def test_quotes_are_text_in_a_tsv_file_that_does_not_quote(read):
     content = b'id\ttext\n1\t"Well," she said\n2\ta 5" disk\n3\t"open\n'
     assert [text for _, text, _ in read("a.tsv", content)] == ['"Well," she said', 'a 5" disk', '"open']

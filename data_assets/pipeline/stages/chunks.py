@@ -60,7 +60,7 @@ def read_source(
     units = []
     for group in group_files(files):
         decoding = decoding_of(source, archives=any(format_of(file.path).is_archive for file in group))
-        work = partial(_write_chunks, key, decoding, held_out, root, group)
+        work = partial(write_chunks, key, decoding, held_out, root, group)
         unit_key = digest("chunks", READER_VERSION, key, decoding, float(held_out), group)
         units.append(Unit(unit_key, work, size=sum(map(expected_bytes, group))))
     return context.run(units)
@@ -90,7 +90,7 @@ def _find_splits(decoding: Decoding, root: Path, file: SourceFile, task: Task) -
         return [Part(report={"only_train": {split for _, split, _, _ in entries} <= {TRAIN}})]
 
 
-def _write_chunks(
+def write_chunks(
     key: str, decoding: Decoding, held_out: float, root: Path, files: Sequence[SourceFile], task: Task
 ) -> list[Part]:
     from data_assets.sources.batching import batches, with_starcoder_header_in_meta

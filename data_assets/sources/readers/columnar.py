@@ -84,6 +84,9 @@ def _arrow_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
 def batch_rows(batch: pa.RecordBatch, first: int, field: TextField) -> Rows:
     names, count = batch.schema.names, len(batch)
     numbers = range(first, first + count)
+    if field.is_all_meta:
+        empty = pa.repeat(pa.scalar(b"", BYTES), count)
+        return Rows(numbers, empty, json_objects(names, batch.columns, count), count, batch.nbytes)
     candidates = set(field.among(names))
     if not candidates:  # The text may lie inside a struct.
         return Rows(numbers, *divide(numbers, batch.to_pylist(), {}, field), count, batch.nbytes)

@@ -180,5 +180,6 @@ def _strict_batch(held: list[list[str] | str], first: int, layout: _Layout, fiel
     cells = [[None] * len(layout.names) if isinstance(row, str) else [c.encode("latin-1") for c in row] for row in held]
     columns = [pa.array(column, BYTES).view(pa.large_string()) for column in zip(*cells, strict=True)]
     rows = batch_rows(pa.RecordBatch.from_arrays(columns, layout.names), first, field)
-    rows.metas = pc.coalesce(pa.array([row if isinstance(row, str) else None for row in held], BYTES), rows.metas)
+    reasons = pa.array([row if isinstance(row, str) else None for row in held], BYTES)
+    rows.texts, rows.metas = pc.if_else(reasons.is_null(), rows.texts, None), pc.coalesce(reasons, rows.metas)
     return rows

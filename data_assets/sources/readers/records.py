@@ -34,7 +34,10 @@ def divide(
     """The texts and the metas. `refused` has the reason for each record, by position, that could not be decoded."""
     names: set[str] = set().union(*records)
     candidates = field.among(names)
-    if len(candidates) == 1 and not field.wanted:
+    texts: list[Any]
+    if field.is_all_meta:
+        texts = [""] * len(records)
+    elif len(candidates) == 1 and not field.wanted:
         texts = [record.pop(candidates[0], _ABSENT) for record in records]
     else:
         texts = [_take_text(number, record, candidates, field) for number, record in zip(numbers, records, strict=True)]

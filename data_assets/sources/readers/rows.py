@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from data_assets.sources.decoding import ALL_FIELDS
+
 BLOCK_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 256_000_000
 TEXT_FIELDS = ("text", "content", "code")
@@ -62,7 +64,7 @@ class TextField:
     def __init__(self, wanted: str | None) -> None:
         self.wanted = wanted
         self.description = wanted or "text, content or code"
-        self._found = False
+        self.is_all_meta = self._found = wanted == ALL_FIELDS
         self._seen: set[str] = set()
         self._rows = 0
 

@@ -88,8 +88,6 @@ class Hub(Server):
                 if response_of(error):
                     raise
                 raise UserError(self._why_unresolved(error)) from None
-        if source.config and source.config not in builder.builder_configs:
-            raise UserError(f"{self._name} has no config {source.config!r}. To take one folder, use `data_dir`.")
         splits: dict[str, list[str]] = {}
         for split, urls in builder.config.data_files.items():
             for url in dict.fromkeys(urls):
@@ -106,7 +104,8 @@ class Hub(Server):
             )
         if isinstance(error, FileNotFoundError):
             return f"{self._name} has no data files{f' in {self._folder}' if self._folder else ''}"
-        return f"{self._name}: {' '.join(str(error).partition('Example of usage')[0].split())[:1000]} (set `config`)"
+        said = " ".join(str(error).partition("Example of usage")[0].split())[:1000]
+        return f"{self._name}: {said}. Set `config` or, to take one folder, use `data_dir`."
 
     def read(self, file: RemoteFile, revision: str, start: int) -> Iterator[bytes]:
         # Not `hf_hub_download`, which starts again from the first byte after an interruption.

@@ -1,0 +1,16 @@
+# A repository on this machine. Hidden files, and those that Git ignores, are left out.
+sources:
+  python:
+    path: project
+    files: "**/*.py"
+    language: python
+  rust:
+    path: project
+    files: "**/*.rs"
+    exclude: vendor
+    language: rust
+  docs:
+    path: project
+    files: "**/*.{md,rst}"
+    domain: documentation
+selection: {dedup: exact}
