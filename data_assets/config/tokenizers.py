@@ -31,7 +31,7 @@ class Tokenizer(Section):
     eos_token: str | None = None
     pad_token: str | None = None
     train_on: tuple[PartitionKey, ...] | None = Field(None, min_length=1)
-    sample_mb: PositiveFloat = 128
+    sample_mb: PositiveFloat = 100
     seed: int = 0
 
     max_length: PositiveInt | None = None

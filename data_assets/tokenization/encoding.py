@@ -1,8 +1,8 @@
-"""Text to token ids: exactly those of `tokenizers`, from `fastokens` wherever it gives the same."""
+"""Text to token ids: exactly those of `tokenizers`, by a faster way wherever that gives the same."""
 
 import json
-from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -14,9 +14,8 @@ import tokenizers
 from numpy.typing import NDArray
 
 from data_assets.store import tables
-from data_assets.tokenization.pieces import encode_pieces
-
-Encoded = tuple[NDArray[np.uint32], NDArray[np.int64]]  # All ids, and how many belong to each text.
+from data_assets.tokenization.pieces import Encoded, encode_whole
+from data_assets.tokenization.spans import SpanEncoder
 
 _SLICE_BYTES = 2 << 20  # Encoded at a time: little enough to stay in the processor's cache.
 
@@ -25,6 +24,7 @@ _PROBES = (
     "",
     " ",
     "def f(x):\r\n\tif x:\n        return 'it''s  DON'T'   \n\n\n",
+    *(f"a{gap}b{gap}{gap}c {gap}d{gap} e{gap}" for gap in " \t\r\n"),
     "1 12 123 1234567 3.14e-10 ٣٤٥ ½",
     "e\u0301 \u00e9 \ufb01 \u212b \u0130 ß ẞ ＡＢ",
     "中文字符 日本語のテキスト 한국어 ไทย Привет",
@@ -57,6 +57,16 @@ def text_slices(text: pa.Array) -> Iterator[pa.Array]:
         yield text[start:stop]
 
 
+def _load_fastokens(folder: Path) -> fastokens.Tokenizer:
+    spec = json.loads((folder / "tokenizer.json").read_bytes())
+    if (processor := spec["post_processor"]) and processor["type"] in ("RobertaProcessing", "BertProcessing"):
+        # It knows neither, but knows the template that does the same.
+        specials = [("cls", processor["cls"][1]), ("sep", processor["sep"][1])]
+        template = tokenizers.processors.TemplateProcessing("cls $A sep", special_tokens=specials)
+        spec["post_processor"] = json.loads(template.__getstate__())
+    return fastokens.Tokenizer.from_json_str(json.dumps(spec))
+
+
 class Encoder:
     def __init__(self, folder: Path) -> None:
         self.reference = load_reference(folder)
@@ -65,28 +75,29 @@ class Encoder:
         # The special tokens that it adds before and after every text.
         self.opening: list[int] = probe.ids[: own[0]]
         self.closing: list[int] = probe.ids[own[-1] + 1 :]
-        self._fast = None
-        if isinstance(self.reference.model, tokenizers.models.BPE):
-            self._try_fast(folder)
-
-    def _try_fast(self, folder: Path) -> None:
+        self._fast: fastokens.Tokenizer | SpanEncoder | None = None
         added = [token.content for token in self.reference.get_added_tokens_decoder().values()]
         probes = [*_PROBES, *(f"{token}a {token} b{token}" for token in added[:100] + added[-100:])]
         expected = np.concatenate(self.encode(probes))
-        try:
-            self._fast = fastokens.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        except ValueError:
-            return
+        with suppress(ValueError):
+            if isinstance(self.reference.model, tokenizers.models.BPE):
+                self._fast = _load_fastokens(folder)
+            else:
+                self._fast = SpanEncoder(self.reference)
         if not np.array_equal(np.concatenate(self.encode(probes)), expected):
             self._fast = None
 
     @property
     def library(self) -> str:
+        if isinstance(self._fast, SpanEncoder):
+            return "tokenizers, by span"
         return "fastokens" if self._fast else "tokenizers"
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         if not self._fast:
             return self._encode_by_reference(texts)
+        if isinstance(self._fast, SpanEncoder):
+            return _enclose(*self._fast.encode(texts), self.opening, self.closing)
         try:
             ids, offsets = self._fast.encode_batch_flat(list(texts), add_special_tokens=True, split_special_tokens=True)
         except ValueError:  # It refuses some texts, such as one with a byte that has no token. Only those go slowly.
@@ -97,14 +108,10 @@ class Encoder:
         return np.frombuffer(ids, "<u4"), np.diff(np.frombuffer(offsets, "<i8"))
 
     def _encode_by_reference(self, texts: Sequence[str]) -> Encoded:
-        own, lengths = array("I"), [0] * len(texts)
-        for number, _, encoding in encode_pieces(self.reference, texts):
-            own.fromlist(encoding.ids)
-            lengths[number] += len(encoding)
-        return enclose(np.frombuffer(own, np.uint32), np.array(lengths, np.int64), self.opening, self.closing)
+        return _enclose(*encode_whole(self.reference, texts), self.opening, self.closing)
 
 
-def enclose(
+def _enclose(
     values: NDArray[np.uint32], lengths: NDArray[np.int64], opening: Sequence[int], closing: Sequence[int]
 ) -> Encoded:
     """Rows of these lengths, each with `opening` before it and `closing` after."""

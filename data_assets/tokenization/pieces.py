@@ -5,10 +5,15 @@ tokenizer itself ends a word, and only once the text around it has given the sam
 """
 
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 
+import numpy as np
 import tokenizers
+from numpy.typing import NDArray
+
+Encoded = tuple[NDArray[np.uint32], NDArray[np.int64]]  # All ids, and how many belong to each text.
 
 _PIECE_CHARACTERS = 1 << 15
 _BATCH_PIECES = 64
@@ -17,12 +22,23 @@ _TRIES = 4
 _PLACES = (re.compile(r"(?<=\S)\s"), re.compile(r"(?<=\w)\W"))  # The second is for scripts without spaces.
 
 
+def encode_whole(tokenizer: tokenizers.Tokenizer, texts: Sequence[str]) -> Encoded:
+    """Without added special tokens."""
+    ids, lengths = array("I"), [0] * len(texts)
+    for number, _, encoding in encode_pieces(tokenizer, texts):
+        ids.fromlist(encoding.ids)
+        lengths[number] += len(encoding)
+    return np.frombuffer(ids, np.uint32), np.array(lengths, np.int64)
+
+
 def encode_pieces(
     tokenizer: tokenizers.Tokenizer, texts: Sequence[str], *, with_offsets: bool = False
 ) -> Iterator[tuple[int, str, tokenizers.Encoding]]:
     """In order, each piece's text number, the piece, and its encoding without added special tokens."""
     encode = tokenizer.encode_batch if with_offsets else tokenizer.encode_batch_fast
-    pieces = ((number, piece) for number, text in enumerate(texts) for piece in _cut(tokenizer, text))
+    pieces: Iterator[tuple[int, str]] = enumerate(texts)
+    if max(map(len, texts), default=0) > _PIECE_CHARACTERS:
+        pieces = ((number, piece) for number, text in pieces for piece in _cut(tokenizer, text))
     while batch := list(islice(pieces, _BATCH_PIECES)):
         numbers, strings = zip(*batch, strict=True)
         yield from zip(numbers, strings, encode(strings, add_special_tokens=False), strict=True)
