@@ -27,6 +27,8 @@ def run_checks(store: Store, checks: Sequence[Check], pieces: Mapping[str, Seque
             )
             try:
                 ((rows, examples),) = connection.execute(summary).fetchall()
+            except duckdb.IOException:  # The disk's fault, not the query's.
+                raise
             except duckdb.Error as error:
                 raise UserError(f"check {check.name} could not run: {str(error).split('LINE ')[0].strip()}") from None
             if rows:

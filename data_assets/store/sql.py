@@ -3,6 +3,7 @@
 import glob
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import duckdb
 import pyarrow as pa
 from msgspec.structs import asdict
 
-from data_assets.errors import UserError
+from data_assets.errors import PassingError, UserError
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.snapshots import kind_of, require_one_fit
@@ -69,10 +70,14 @@ def _database(scratch: Path, **settings: Any) -> duckdb.DuckDBPyConnection:
     return database
 
 
-def cursor(store: Store, **settings: Any) -> duckdb.DuckDBPyConnection:
+@contextmanager
+def cursor(store: Store, **settings: Any) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection with these DuckDB settings, which spills into the store and downloads nothing."""
-    connection = _database(store.scratch, **settings).cursor()
-    return connection.execute("SET enable_progress_bar = false; SET python_enable_replacements = false")
+    try:
+        with _database(store.scratch, **settings).cursor() as connection:
+            yield connection.execute("SET enable_progress_bar = false; SET python_enable_replacements = false")
+    except duckdb.IOException as error:
+        raise PassingError(str(error)) from None
 
 
 def parquet_scan(paths: Sequence[Path]) -> str:
@@ -80,22 +85,23 @@ def parquet_scan(paths: Sequence[Path]) -> str:
     return f"read_parquet([{literals}], hive_partitioning = false)"
 
 
+@contextmanager
 def connect(
     store: Store, sql: str, pieces_of: Callable[[Origin], Sequence[Piece]], **settings: Any
-) -> duckdb.DuckDBPyConnection:
+) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection with the views that `sql` names, each over the files that `pieces_of` gives for it."""
-    connection = cursor(store, **settings)
-    for name, origin in tables_in(sql).items():
-        pieces = pieces_of(origin)
-        if name in ARROW_VIEWS:
-            connection.register(name, _Scan(ARROW_VIEWS[name], origin.kind, pieces))
-        elif pieces:
-            connection.execute(f"CREATE TEMP VIEW {name} AS FROM {parquet_scan([piece.path for piece in pieces])}")
-        else:
-            connection.register(name, PARQUET_VIEWS[name].empty_table())
-    if "kept" in words_in(sql):
-        connection.execute(f"CREATE TEMP VIEW kept AS {KEPT_SQL}")
-    return connection
+    with cursor(store, **settings) as connection:
+        for name, origin in tables_in(sql).items():
+            pieces = pieces_of(origin)
+            if name in ARROW_VIEWS:
+                connection.register(name, _Scan(ARROW_VIEWS[name], origin.kind, pieces))
+            elif pieces:
+                connection.execute(f"CREATE TEMP VIEW {name} AS FROM {parquet_scan([piece.path for piece in pieces])}")
+            else:
+                connection.register(name, PARQUET_VIEWS[name].empty_table())
+        if "kept" in words_in(sql):
+            connection.execute(f"CREATE TEMP VIEW kept AS {KEPT_SQL}")
+        yield connection
 
 
 def query(store: Store, sql: str, *, failed: bool = False) -> pa.Table:
