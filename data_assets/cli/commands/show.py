@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import click
+
+from data_assets.cli.options import config_option
+
+_SHOWN_BYTES = 1500
+
+
+@click.command()
+@click.argument("document_id", metavar="ID")
+@config_option
+@click.option("--all", "whole", is_flag=True, help=f"Print all of the text, not its first {_SHOWN_BYTES:,} bytes.")
+def show(document_id: str, config_file: Path, whole: bool) -> None:
+    """Trace one document to its source, and print its tokens and patches."""
+    from data_assets.cli.document import print_document
+    from data_assets.config.project import load_config
+    from data_assets.loading.tracing import trace
+    from data_assets.store.layout import Store
+
+    config = load_config(config_file)
+    store = Store(config.resolve(config.store))
+    print_document(store, trace(store, document_id.strip()), None if whole else _SHOWN_BYTES)
