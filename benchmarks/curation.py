@@ -1,0 +1,208 @@
+"""Selection: speed, accuracy and memory, beside datatrove; and what the checks cost.
+
+    python -m benchmarks.curation CORPUS [--large CORPUS10] [--only PART ...]
+
+The parts are speed, datatrove, accuracy, crowds and gopher and, only when named, shapes and checks. `--large` adds
+memory. A selection is timed from planning to its manifests, with the start of its workers and without its warnings.
+"""
+
+import json
+import random
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchmarks import harness
+from benchmarks.harness import print_header, print_row
+from data_assets import open_store
+from data_assets.pipeline.build import Build
+from data_assets.pipeline.plan import make_plan
+from data_assets.pipeline.project import Project
+
+QUIET = {"skip": ["few_empty", "few_garbled", "few_duplicates", "no_leakage", "few_dropped"]}
+NEAR = {"dedup": "near"}
+EVENT_SECONDS = 0.01  # What Dagster takes to record one verdict.
+
+
+def build_here(config: str, *assets: str, recheck: bool = False) -> None:
+    def build() -> None:
+        project = Project(Path(config))
+        if recheck:  # Queries that are spelt differently run again, on the work that is already done.
+            project.checks = {a: [replace(c, sql=f"{c.sql} ") for c in own] for a, own in project.checks.items()}
+        with Build(project, make_plan(project, project.nodes(assets))) as outcomes:
+            if failed := [outcome.state.reason for outcome in outcomes if outcome.state.condition == "failed"]:
+                sys.exit(failed[0])
+
+    print(harness.timed(build)[0])
+
+
+def build(config: Path, *assets: str, recheck: bool = False) -> harness.Run:
+    call = f"from benchmarks.curation import build_here; build_here(*{(str(config), *assets)}, recheck={recheck})"
+    run = harness.run(sys.executable, "-c", call)
+    return replace(run, seconds=float(run.output))
+
+
+def select(config: Path, selection: dict[str, Any]) -> harness.Run:
+    build(config, "chunks")
+    harness.write_config(config.parent, **json.loads(config.read_text()) | {"selection": selection, "checks": QUIET})
+    return build(config, "selection")
+
+
+def ask(config: Path, query: str) -> list[Any]:
+    return open_store(config).sql(query).column(0).to_pylist()
+
+
+def report(name: str, config: Path, run: harness.Run) -> None:
+    size, dropped = ask(config, "SELECT sum(bytes) FROM documents")[0], ask(config, "SELECT count(*) FROM dropped")[0]
+    print_row(name, run.seconds, float(size) / 1e6 / run.seconds, run.peak_bytes // 10**6, f"{dropped:,}")
+
+
+def rates(first: str) -> None:
+    print_header([first, "Seconds", "MB/s", "Peak MB", "Dropped"])
+
+
+def write_texts(folder: Path, texts: list[str], files: int = 1) -> None:
+    (folder / "data").mkdir()
+    for number in range(files):
+        own = texts[number * len(texts) // files : (number + 1) * len(texts) // files]
+        (folder / f"data/{number}.jsonl").write_bytes(msgspec.json.Encoder().encode_lines({"text": t} for t in own))
+
+
+def texts_of(folder: Path) -> list[str]:
+    return [record["text"] for file in harness.corpus_files(folder) for record in harness.read_records(file)]
+
+
+def near_on(name: str, texts: list[str], files: int = 2) -> None:
+    with harness.project(sources={"data": {"path": "data"}}) as config:
+        write_texts(config.parent, texts, files)
+        report(name, config, select(config, NEAR))
+
+
+def speed(corpus: Path) -> None:
+    rates("Selection")
+    with harness.project(sources=harness.corpus_sources(corpus)) as config:
+        write_texts(config.parent, [text[-2000:] for text in texts_of(corpus / "prose")])
+        for name, selection in {
+            "nothing set (the floor)": {},
+            "exact dedup": {"dedup": "exact"},
+            "near dedup": NEAR,
+            "where": {"where": "length(text) > 200"},
+            "starcoder": {"filters": "starcoder"},
+            "gopher": {"filters": "gopher"},
+            "decontaminate, 6 MB of benchmarks": {"decontaminate": "data"},
+        }.items():
+            report(name, config, select(config, selection))
+
+
+def memory(corpus: Path, large: Path) -> None:
+    rates("Near dedup")
+    for name, folder in (("the corpus", corpus), ("ten times it", large)):
+        with harness.project(sources=harness.corpus_sources(folder)) as config:
+            report(name, config, select(config, NEAR))
+
+
+def datatrove(corpus: Path) -> None:
+    rates("Near dedup of java, cpp and python as one")
+    with harness.project(sources={"data": {"path": "data"}}) as config:
+        texts = [text for name in ("java", "cpp", "python") for text in texts_of(corpus / name)]
+        random.Random(0).shuffle(texts)  # So that datatrove's tasks are equal.
+        write_texts(config.parent, texts, files=10)
+        reading, selecting = build(config, "chunks"), select(config, NEAR)
+        report("ours, from chunks", config, selecting)
+        report("ours, from JSON Lines", config, replace(selecting, seconds=reading.seconds + selecting.seconds))
+        call = (
+            "from benchmarks import curation_peers as peers, harness; "
+            f"print(harness.timed(lambda: peers.datatrove_minhash('{config.parent}/data', '{config.parent}/out'))[0])"
+        )
+        run = harness.run(sys.executable, "-c", call)
+        seconds, size = float(run.output), sum(len(text.encode()) for text in texts)
+        dropped = sum(path.stat().st_size // 4 for path in config.parent.glob("out/clusters/*.remove"))
+        print_row("datatrove, from JSON Lines", seconds, size / 1e6 / seconds, run.peak_bytes // 10**6, f"{dropped:,}")
+
+
+def accuracy(corpus: Path) -> None:
+    from benchmarks.curation_peers import similar_pairs
+    from tests.curation.oracles import components
+
+    # Where the corpus is richest in near duplicates: half-translated pages, and Rust's tests.
+    texts = (texts_of(corpus / "rust") + texts_of(corpus / "multilingual"))[-5000:]
+    with harness.project(sources={"data": {"path": "data"}}) as config:
+        write_texts(config.parent, texts)
+        select(config, NEAR)
+        query = (
+            "SELECT [loser.source_row - 1, winner.source_row - 1] FROM dropped JOIN documents loser USING (id) "
+            "JOIN documents winner ON winner.id = duplicate_of"
+        )
+        survivor = dict(ask(config, query))
+    truth = similar_pairs(texts, 0.7)
+    print_header([f"Against brute force on {len(texts):,} documents", "Of", "Share"])
+    for least in (0.9, 0.8):
+        pairs = [pair for pair, jaccard in truth.items() if jaccard >= least and texts[pair[0]] != texts[pair[1]]]
+        found = sum(survivor.get(a, a) == survivor.get(b, b) for a, b in pairs)
+        print_row(f"unequal pairs at {least} or above that were found", f"{len(pairs):,}", f"{found / len(pairs):.2%}")
+    joined = components(len(texts), truth)
+    wrong = sum(joined[a] != joined[b] and texts[a] != texts[b] for a, b in survivor.items())
+    print_row("dropped with no chain above 0.7 to the survivor", f"{len(survivor):,}", f"{wrong / len(survivor):.2%}")
+
+
+def crowds(corpus: Path) -> None:
+    rates("Near dedup of one 1 kB document")
+    text = max(texts_of(corpus / "prose"), key=len)[:1000]
+    for count in (25_000, 100_000):
+        near_on(f"{count:,} copies", [text] * count)
+        near_on(f"{count:,} copies, each with its number", [f"{text} {number}" for number in range(count)])
+
+
+def shapes(corpus: Path) -> None:
+    rates("Near dedup of")
+    rng, java = random.Random(0), "".join(texts_of(corpus / "java"))
+    near_on("1,000,000 documents of 100 bytes", [java[start : start + 100] for start in range(0, 10**8, 100)])
+    near_on("two documents of 50 MB", [java[: 5 * 10**7], java[5 * 10**7 : 10**8]])
+    chinese = [text for text in texts_of(corpus / "multilingual") if "的" in text]
+    near_on("Chinese", ["".join(rng.sample(text, len(text))) for text in chinese * 40])
+
+
+def gopher(corpus: Path, every: int = 6) -> None:
+    from benchmarks.curation_peers import HAS_SPACY, datatrove_gopher
+
+    if not HAS_SPACY:
+        print("\nThe comparison with datatrove's Gopher filter needs its word tokenizer: pip install spacy")
+        return
+    texts = texts_of(corpus / "prose")[::every]
+    with harness.project(sources={"data": {"path": "data"}}) as config:
+        write_texts(config.parent, texts)
+        select(config, {"filters": "gopher"})
+        ours = ask(config, "SELECT reason FROM documents LEFT JOIN dropped USING (id) ORDER BY source_row")
+    with ProcessPoolExecutor() as pool:
+        pairs = list(zip(ours, pool.map(datatrove_gopher, texts, chunksize=16), strict=True))
+    verdicts = Counter(("dropped",) * 2 if all(pair) else tuple(reason or "kept" for reason in pair) for pair in pairs)
+    print_header([f"Gopher on {len(texts):,} prose documents: ours", "datatrove", "Documents", "Share"])
+    for pair, count in verdicts.most_common():
+        print_row(*pair, f"{count:,}", f"{count / len(texts):.2%}")
+
+
+def checks(corpus: Path) -> None:
+    with harness.project(sources=harness.corpus_sources(corpus), validation_fraction=0.01) as config:
+        whole = harness.data_assets(config, "build").seconds
+        count, failed = ask(config, "SELECT count(*) FROM checks")[0], ask(config, "FROM checks WHERE NOT passed")
+        again = build(config, recheck=True).seconds + count * EVENT_SECONDS
+    print_header(["Default build, seconds", "Its checks alone, seconds", "Share", "Verdicts", "Not passed"])
+    print_row(whole, again, f"{again / whole:.1%}", count, len(failed))
+
+
+if __name__ == "__main__":
+    usual = [speed, datatrove, accuracy, crowds, gopher]
+    parts = {part.__name__: part for part in [*usual, shapes, checks]}
+    parser = harness.parser(__doc__)
+    parser.add_argument("--large", type=lambda text: Path(text).absolute())
+    parser.add_argument("--only", nargs="*", choices=parts, default=[part.__name__ for part in usual])
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        parts[name](arguments.corpus)
+    if arguments.large:
+        memory(arguments.corpus, arguments.large)
