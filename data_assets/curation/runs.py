@@ -27,6 +27,8 @@ from data_assets.store.tables import ragged
 _SLICE_BYTES = 1 << 19  # Hashed at a time: little enough to stay in the processor's cache.
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _UNDERSCORE = ord("_")
+_ASCII_LOWERCASE = np.array(list(bytes(range(0x80)).lower()), np.uint64)
+_ASCII_MASKS = np.array([2**64 - 1 if chr(code).isalnum() or code == _UNDERSCORE else 0 for code in range(0x80)], "u8")
 
 
 class Runs(NamedTuple):
@@ -66,28 +68,43 @@ def _hash_runs(
     hashes: NDArray[np.uint64],
     counts: NDArray[np.int64],
 ) -> None:
-    first, none = 0, np.uint64(0)
+    none, one = np.uint64(0), np.uint64(1)
+    oldest_weight = one
+    for _ in range(words - 1):
+        oldest_weight *= _ODD
+    first = 0
     for document in range(len(counts)):
-        at, stop, end = int(offsets[document]), offsets[document + 1], first
-        word, alone = none, False
+        at, stop = np.uint64(offsets[document]), np.uint64(offsets[document + 1])
+        word, end, alone = none, np.uint64(first), False
         while at < stop:
-            code, at = character_at(text, at)
-            kind = kinds[np.uint64(code)]
-            inside = kind & (ALPHANUMERIC | PICTURE) != 0 or code == _UNDERSCORE
+            while (
+                at < stop and text[at] < 0x80 and not alone
+            ):  # With no branch at a word's end, which is hard to guess.
+                letter, inside = _ASCII_LOWERCASE[text[at]], _ASCII_MASKS[text[at]]
+                hashes[end] = word
+                end += np.uint64(word != none) & ~inside
+                word, at = (word * _ODD + letter) & inside, at + one
+            if at == stop:
+                break
+            code, following = character_at(text, np.int64(at))  # type: ignore[arg-type]
+            kind, at = kinds[code], np.uint64(following)
             if not (kind & MARK and word):
+                in_word = kind & (ALPHANUMERIC | PICTURE) != 0 or code == _UNDERSCORE
                 was_alone, alone = alone, kind & (UNSPACED | PICTURE) != 0
-                if word and (not inside or alone or was_alone):
-                    hashes[end], word, end = scramble(word), none, end + 1
-                if not inside:
+                if word and (not in_word or alone or was_alone):
+                    hashes[end], word, end = word, none, end + one
+                if not in_word:
                     continue
-            word = (word ^ word >> np.uint64(31)) * _ODD + lowercase[np.uint64(code)]
-        if word:
-            hashes[end], end = scramble(word), end + 1
+            word = word * _ODD + lowercase[code]
+        hashes[end] = word
+        found = np.int64(end) - first + (word != none)
 
-        counts[document] = count = end - first - words + 1 if end - first >= words else 0
-        for start in range(first, first + count):  # In place: a run's hash replaces that of its first word.
-            run = none
-            for index in range(start, start + words):
-                run = run * _ODD + hashes[np.uint64(index)]
-            hashes[start] = scramble(run)
-        first += count
+        counts[document] = found - words + 1 if found >= words else 0
+        own, run = hashes[first : first + found], none
+        for index in range(found):  # In place: a run's hash replaces that of its first word.
+            own[index] = scramble(own[index])
+            run = run * _ODD + own[index]
+            if index >= words - 1:
+                start = np.uint64(index - words + 1)
+                own[start], run = scramble(run), run - own[start] * oldest_weight
+        first += counts[document]

@@ -9,7 +9,10 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from data_assets.config import selection as settings
+from data_assets.config.selection import Preset
+from data_assets.config.selection import Selection as Chosen
+from data_assets.curation.evaluation_files import Placed, list_evaluation
+from data_assets.errors import PassingError
 from data_assets.pipeline.context import Context
 from data_assets.pipeline.partitions import source_of
 from data_assets.pipeline.stage import Output, Stage
@@ -33,11 +36,25 @@ class Selection(Stage):
     description = "Which documents go on to later stages, and why each other one does not."
     upstream = ("chunks",)
 
-    def _chosen(self, partition: str) -> settings.Selection:
+    def _chosen(self, partition: str) -> Chosen:
         return self.config.selection.overridden_by(source_of(self.config, partition).selection)
 
     def settings(self, partition: str | None) -> dict[str, Any]:
-        return self._chosen(str(partition)).chosen()
+        chosen = self._chosen(str(partition))
+        evaluation = {"evaluation files": _content(self._evaluation_files(chosen))} if chosen.decontaminate else {}
+        return chosen.chosen(exclude={"decontaminate"}) | evaluation
+
+    def _evaluation_files(self, chosen: Chosen) -> list[Placed]:
+        return [
+            file for path in chosen.decontaminate for file in list_evaluation(self.store, self.config.resolve(path))
+        ]
+
+    def _hash_evaluation(self, context: Context, chosen: Chosen) -> Files:
+        files = self._evaluation_files(chosen)
+        if _content(files) != context.recipe.settings["evaluation files"]:
+            raise PassingError("the evaluation files changed during the build. Build again.")
+        step = partial(_hash_evaluation, files, chosen.decontaminate_fields, chosen.decontaminate_words)
+        return context.run([self._unit(step, {})], checked=False)[0].files
 
     def build(self, context: Context) -> Output:
         chosen, chunks = self._chosen(context.partition), context.inputs["chunks"].parts
@@ -45,6 +62,10 @@ class Selection(Stage):
         filled = [(own, chunk) for own, chunk in zip(files, chunks, strict=True) if chunk.counts["documents"]]
 
         steps = [(own, self._unit(step, own, chunk)) for step in _chunk_steps(chosen) for own, chunk in filled]
+        if chosen.decontaminate and filled:
+            evaluation, step = self._hash_evaluation(context, chosen), partial(_search, chosen.decontaminate_words)
+            steps += [(own, self._unit(step, own | evaluation, chunk)) for own, chunk in filled]
+            files[0] |= evaluation  # So that `gc` keeps it.
         for (own, _), part in zip(steps, context.run([unit for _, unit in steps], checked=False), strict=True):
             own |= part.files
 
@@ -69,7 +90,7 @@ class Selection(Stage):
         return Unit(key, step, dict(inputs), reads.counts["bytes"] if reads else 0)
 
 
-def _chunk_steps(chosen: settings.Selection) -> "list[partial[list[Part]]]":
+def _chunk_steps(chosen: Chosen) -> "list[partial[list[Part]]]":
     steps = []
     if chosen.where:
         steps.append(partial(_match, chosen.where))
@@ -78,6 +99,10 @@ def _chunk_steps(chosen: settings.Selection) -> "list[partial[list[Part]]]":
     if chosen.dedup == "near":
         steps.append(partial(_sign, chosen.shingle_words, chosen.jaccard_threshold))
     return steps
+
+
+def _content(files: Sequence[Placed]) -> str:
+    return digest([file for file, _ in files])
 
 
 def _dropping(files: Files) -> Files:
@@ -114,10 +139,23 @@ def _match(where: str, task: Task) -> list[Part]:
     return _drop(task, "unmatched", {"where": ~meets(task.store, task.path("documents"), where)})
 
 
-def _filter(presets: Sequence[settings.Preset], task: Task) -> list[Part]:
+def _filter(presets: Sequence[Preset], task: Task) -> list[Part]:
     texts = task.kept(["text"])["text"]
     rules = {preset: import_module(f"data_assets.curation.{preset}").broken_rules(texts) for preset in presets}
     return _drop(task, "filtered", {f"{p}_{rule}": broken for p in rules for rule, broken in rules[p].items()})
+
+
+def _hash_evaluation(files: Sequence[Placed], fields: Sequence[str], words: int, task: Task) -> list[Part]:
+    from data_assets.curation.contamination import evaluation_runs
+
+    return [Part({"evaluation": task.write_arrow(evaluation_runs(files, fields, words, task.store.scratch))})]
+
+
+def _search(words: int, task: Task) -> list[Part]:
+    from data_assets.curation.contamination import contaminated
+
+    found = contaminated(task.kept(["split", "text"]), task.path("evaluation"), words)
+    return _drop(task, "contaminated", {"contaminated": found})
 
 
 def _sign(shingle_words: int, threshold: float, task: Task) -> list[Part]:
