@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from data_assets.entropy.sizes import Shape
 from data_assets.entropy.tokens import Offsets, Text
 
 Progress = Callable[[float], None]  # Is told the share that is done.
+Weights = dict[str, NDArray[Any]]
 
 
 def unwatched(share: float) -> None:
@@ -25,12 +28,12 @@ class Scorer(Protocol):
         """For each of the documents' tokens, the entropy in nats of the prediction for the token after it."""
 
 
-def save_model(tensors: Mapping[str, NDArray[Any]], header: Mapping[str, Any], path: Path) -> None:
+def save_model(tensors: Weights, header: Mapping[str, Any], path: Path) -> None:
     # One entry, because safetensors writes several in no fixed order.
-    save_file(dict(tensors), path, {"entropy_model": json.dumps(header, sort_keys=True)})
+    save_file(tensors, path, {"entropy_model": json.dumps(header, sort_keys=True)})
 
 
-def read_model(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+def read_model(path: Path) -> tuple[Weights, dict[str, Any]]:
     with safe_open(path, "np") as stored:
         return load_file(path), json.loads(stored.metadata()["entropy_model"])
 
@@ -38,7 +41,16 @@ def read_model(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
 @lru_cache(maxsize=1)
 def load_scorer(path: Path, reset_at_newline: bool = False, precision: str = "auto") -> Scorer:
     """Loaded once in a process: a file in the store never changes. Only a transformer imports torch."""
-    tensors, _ = read_model(path)
-    from data_assets.entropy.lookup import LookupTable
+    tensors, header = read_model(path)
+    if header["kind"] == "ngram":
+        from data_assets.entropy.lookup import LookupTable
 
-    return LookupTable(tensors["table"])
+        return LookupTable(tensors["table"])
+    from data_assets.entropy.runtime import choose_runtime
+    from data_assets.entropy.scoring import TransformerScorer
+
+    return TransformerScorer(Shape(**header["shape"]), tensors, choose_runtime(precision), reset_at_newline)
+
+
+def save_transformer(shape: Shape, weights: Weights, path: Path) -> None:
+    save_model(weights, {"kind": "transformer", "shape": asdict(shape)}, path)

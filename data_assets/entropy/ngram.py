@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_assets.entropy.lookup import ORDER, TOKEN_BITS, Keys, build_table, grams
-from data_assets.entropy.tokens import VOCAB_SIZE, Offsets, Text
+from data_assets.entropy.tokens import VOCAB_SIZE, Column, Offsets, Text
 
-# A rarer context backs off. Keeping it would give the documents that were fitted on lower entropies than new ones.
-MIN_OCCURRENCES = 8
-# A count c is lowered by DISCOUNT * c ** DISCOUNT_POWER, because repeats tend to come from one document.
-DISCOUNT, DISCOUNT_POWER = 0.85, 0.4
+# What one document repeats says little about the next, so evidence is counted in groups of documents. Otherwise the
+# documents that were fitted on would get lower entropies, and longer patches, than new ones.
+GROUPS = 64
+MIN_GROUPS = 10  # A context that is seen in fewer backs off.
+DISCOUNT = 0.9  # Of a gram's mean count in the groups that have it.
+_MOST_SHARE, _MOST_TIMES_MEAN = 0.002, 4  # A document is trimmed to the larger of these.
 
 Floats = NDArray[np.float64]
 
@@ -26,7 +28,7 @@ class _Level:
     """The contexts of one length and the tokens seen after them, both sorted."""
 
     contexts: Keys
-    occurrences: Keys
+    totals: Floats
     freed: Floats
     entropies: Floats
     grams: Keys
@@ -38,11 +40,11 @@ class NgramModel:
     levels: list[_Level]  # By length of context, from 0.
 
     def table(self) -> Keys:
-        contexts, occurrences, entropies = (
+        contexts, totals, entropies = (
             np.concatenate([getattr(level, name) for level in self.levels])
-            for name in ("contexts", "occurrences", "entropies")
+            for name in ("contexts", "totals", "entropies")
         )
-        order = np.argsort(-occurrences, kind="stable")
+        order = np.argsort(-totals, kind="stable")
         return build_table(contexts[order], entropies[order].astype(np.float16))
 
     def bits_per_byte(self, text: Text, offsets: Offsets) -> float:
@@ -60,29 +62,51 @@ class NgramModel:
 
 
 def fit_ngram(text: Text, offsets: Offsets) -> NgramModel:
-    seen = grams(text, offsets)
-    seen.sort()
-    firsts = _run_starts(seen)
-    seen, counts = seen[firsts], np.diff(firsts, append=len(seen))
-    occurrences = counts
+    seen, counts, groups = _tally(*_trim(text, offsets))
     tallies = []
     for length in range(ORDER, -1, -1):
         firsts = _run_starts(seen >> TOKEN_BITS)
-        common = np.add.reduceat(occurrences, firsts) >= (MIN_OCCURRENCES if length else 0)
+        common = np.bitwise_count(np.bitwise_or.reduceat(groups, firsts)) >= (MIN_GROUPS if length else 0)
         kept = np.repeat(common, np.diff(firsts, append=len(seen)))
-        tallies.append((seen[kept], counts[kept], occurrences[kept]))
+        tallies.append((seen[kept], counts[kept], np.bitwise_count(groups[kept])))
         if length:
-            # A shorter gram counts once for each kept gram that ends in it, and in full for those that back off to it.
-            seen, shorter = np.unique(_shorten(seen, length - 1), return_inverse=True)
-            counts = np.bincount(shorter, np.where(kept, 1, counts)).astype(np.int64)
-            occurrences = np.bincount(shorter, occurrences).astype(np.int64)
+            # A shorter gram counts once for each kept gram that ends in it, and by their groups for the others.
+            shorter = _shorten(seen, length - 1)
+            order = np.argsort(shorter)
+            firsts = _run_starts(shorter[order])
+            counts = np.add.reduceat(np.where(kept, 1, np.bitwise_count(groups)).astype(np.int64)[order], firsts)
+            seen, groups = shorter[order[firsts]], np.bitwise_or.reduceat(groups[order], firsts)
     levels: list[_Level] = []
     for tally in reversed(tallies):
         levels.append(_smooth(*tally, levels))
     return NgramModel(levels)
 
 
-def _smooth(seen: Keys, counts: Keys, occurrences: Keys, shorter: list[_Level]) -> _Level:
+def _trim(text: Text, offsets: Offsets) -> Column:
+    """Keep only the start of a document that dwarfs the others. Such are mostly generated, and would be memorized."""
+    sizes = np.diff(offsets)
+    kept = np.minimum(sizes, int(sizes.sum() * max(_MOST_SHARE, _MOST_TIMES_MEAN / len(sizes))))
+    inside = np.repeat(np.tile([True, False], len(sizes)), np.column_stack([kept, sizes - kept]).ravel())
+    return text[offsets[0] : offsets[-1]][inside], np.append(0, np.cumsum(kept))
+
+
+def _tally(text: Text, offsets: Offsets) -> tuple[Keys, Keys, NDArray[np.uint64]]:
+    """The distinct grams, how often each occurs, and a bit for each group that it occurs in."""
+    seen = grams(text, offsets)
+    starts = offsets[:-1] - offsets[0] + np.arange(len(offsets) - 1)
+    # A group takes every 64th document. The text is also cut in 64, so that one long document fills all groups.
+    starts = np.union1d(starts, np.arange(GROUPS) * len(seen) // GROUPS)
+    seen *= GROUPS
+    seen += np.repeat((np.arange(len(starts)) % GROUPS).astype(np.uint8), np.diff(starts, append=len(seen)))
+    seen.sort()
+    firsts = _run_starts(seen)
+    distinct, groups = np.divmod(seen[firsts], GROUPS)
+    runs = _run_starts(distinct)
+    bits = np.bitwise_or.reduceat(np.uint64(1) << groups.astype(np.uint64), runs)
+    return distinct[runs], np.diff(firsts[runs], append=len(seen)), bits
+
+
+def _smooth(seen: Keys, counts: Keys, groups: NDArray[np.uint8], shorter: list[_Level]) -> _Level:
     firsts = _run_starts(seen >> TOKEN_BITS)
     widths = np.diff(firsts, append=len(seen))
 
@@ -95,15 +119,13 @@ def _smooth(seen: Keys, counts: Keys, occurrences: Keys, shorter: list[_Level]) 
         base_entropies = below.entropies[np.searchsorted(below.contexts, ends[firsts] >> TOKEN_BITS)]
     else:
         base, base_entropies = np.full(len(seen), 1 / VOCAB_SIZE), np.log([VOCAB_SIZE])
-    discounts = DISCOUNT * counts**DISCOUNT_POWER
+    discounts = DISCOUNT * np.maximum(counts / groups, 1)
     totals = total(counts)
     freed = total(discounts) / totals
     probabilities = (counts - discounts) / np.repeat(totals, widths) + np.repeat(freed, widths) * base
     unseen = freed * (base_entropies + total(base * np.log(base)) - np.log(freed) * (1 - total(base)))
     entropies = np.maximum(unseen - total(probabilities * np.log(probabilities)), 0)
-    return _Level(
-        seen[firsts] >> TOKEN_BITS, np.add.reduceat(occurrences, firsts), freed, entropies, seen, probabilities
-    )
+    return _Level(seen[firsts] >> TOKEN_BITS, totals, freed, entropies, seen, probabilities)
 
 
 def _shorten(keys: Keys, context_length: int) -> Keys:

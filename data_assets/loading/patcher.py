@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from data_assets.config.section import suggest
@@ -21,7 +22,7 @@ from data_assets.store.snapshots import served
 
 
 class Patcher:
-    """A document is BOS, its bytes, EOS. Text may be given as `bytes`, which need not be valid UTF-8."""
+    """A document is BOS, its bytes, EOS. Text may be given as `bytes`, which only `bpe` needs to be valid UTF-8."""
 
     def __init__(self, store: Store, manifest: Manifest, partition: str | None) -> None:
         self._lease = Lease([store.manifests.path(manifest.id)])
@@ -41,9 +42,17 @@ class Patcher:
         """The lengths of each document's patches."""
         if isinstance(texts, str | bytes):
             raise TypeError("batch takes a list of texts; call the patcher itself for one")
-        column = column_of(list(map(_encoded, texts)))
-        entropies = self._scorer.entropies(*column) if self.rule.mode == "entropy" else None
-        lengths, offsets = patch_lengths(self.rule, *column, entropies)
+        documents = list(map(_encoded, texts))
+        column = column_of(documents)
+        entropies = starts = None
+        if self.rule.mode == "entropy":
+            entropies = self._scorer.entropies(*column)
+        elif self.rule.mode == "bpe" and documents:
+            from data_assets.tokenization.encoding import load_encoder
+            from data_assets.tokenization.offsets import token_starts
+
+            starts = token_starts(load_encoder(self._paths["tokenizer"]), pa.array(documents, pa.string()))
+        lengths, offsets = patch_lengths(self.rule, *column, entropies, starts)
         wide = lengths.astype(np.int64)
         return [wide[start:stop] for start, stop in pairwise(offsets)]
 

@@ -1,26 +1,26 @@
 """`entropy_model`: a next-byte model fitted on the data, or a pretrained one copied into the store."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-from data_assets.config.entropy import SCORING_KEYS
+from data_assets.config.entropy import SCHEDULE_KEYS, SCORING_KEYS, Entropy
 from data_assets.config.project import Config
+from data_assets.entropy.sizes import SIZES, Schedule, Shape, ffn_width
+from data_assets.errors import UserError
 from data_assets.pipeline.context import Context
-from data_assets.pipeline.sampling import Draw, plan_sample, read_columns
+from data_assets.pipeline.entropy_fitting import fit_ngram, import_pretrained, plan_model_sample, train_transformer
 from data_assets.pipeline.stage import FittedStage, Output
-from data_assets.pipeline.work import Task
+from data_assets.store.fingerprints import fingerprints, stamp
+from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
-from data_assets.store.manifests import Manifest, Part
-from data_assets.store.objects import File
-
-if TYPE_CHECKING:
-    from data_assets.entropy.tokens import Column, Offsets, Text
 
 _NGRAM_SAMPLE_MB = 32
-_NGRAM_HELD_OUT_BYTES = 2_000_000
-_LEAST_HELD_OUT_BYTES = 16_000  # For each partition.
+_MOST_PASSES = 4  # Over the sample, unless `steps` is set.
+_HEAD_WIDTH = 64
+_CHECKPOINT_ENDINGS = (".json", ".safetensors", ".pth")
 
 
 class EntropyModel(FittedStage):
@@ -29,68 +29,54 @@ class EntropyModel(FittedStage):
     def __init__(self, config: Config, store: Store) -> None:
         super().__init__(config, store)
         self._settings = config.entropy
-        self.description = "A model of the next byte, fitted once on a sample of the train split."
-        self.upstream, self.train_on = ("byte_shards",), self._settings.train_on
+        self._shape = _shape(self._settings)  # Now, so that a mistake in it stops the build before it starts.
+        if self._settings.pretrained:
+            self.description = "A pretrained model of the next byte, copied into the store so that it cannot change."
+        else:
+            self.description = "A model of the next byte, fitted once on a sample of the train split."
+            self.upstream, self.train_on = ("byte_shards",), self._settings.train_on
+            self.uses_gpu = self._settings.is_transformer
 
     def settings(self, partition: str | None) -> dict[str, Any]:
+        if folder := self._folder():
+            files = {str(path): stamp(path.stat()) for path in folder.iterdir() if path.suffix in _CHECKPOINT_ENDINGS}
+            hashes = fingerprints(self.store, self.asset, files)
+            return {"content": digest({Path(path).name: content for path, content in hashes.items()})}
         chosen = self._settings.chosen(exclude=SCORING_KEYS)
         return chosen | ({"train_on": sorted(set(self.train_on))} if self.train_on else {})
 
+    def _folder(self) -> Path | None:
+        if not (name := self._settings.pretrained):
+            return None
+        if (folder := self.config.resolve(name)).is_dir():
+            return folder
+        if folder.exists() or name.startswith((".", "/", "~")):
+            raise UserError(f"pretrained: {folder} is not a folder. Name the folder that holds the checkpoint.")
+        return None
+
     def build(self, context: Context) -> Output:
-        settings = self._settings
-        sample = _plan(context.training, settings.sample_mb or _NGRAM_SAMPLE_MB, _NGRAM_HELD_OUT_BYTES, settings.seed)
-        part = context.fit(partial(_fit_ngram, sample), sum(draw.size for draw in sample.fitted), "core")
+        chosen = self._settings
+        if chosen.pretrained:
+            part = context.fit(partial(import_pretrained, self._folder() or chosen.pretrained, chosen.revision))
+        elif chosen.is_transformer:
+            sample = plan_model_sample(context.training, chosen.sample_mb or SIZES[chosen.size].sample_mb, chosen.seed)
+            schedule = _schedule(chosen, sample.size)
+            work = partial(train_transformer, sample, self._shape, schedule)
+            part = context.fit(work, schedule.steps * schedule.step_tokens, "gpu")
+        else:
+            sample = plan_model_sample(context.training, chosen.sample_mb or _NGRAM_SAMPLE_MB, chosen.seed)
+            part = context.fit(partial(fit_ngram, sample), sample.size, "core")
         return Output([part], part.report)
 
 
-@dataclass(frozen=True)
-class _Sample:
-    fitted: list[Draw]
-    held_out: list[Draw]
-    reserved_from: float
-    seed: int
-
-    def read(self, store: Store) -> tuple["Column", float]:
-        """The text to fit on, and where the reserved documents begin. Of a very few, none may be reserved."""
-        from data_assets.entropy.tokens import join_columns
-
-        if columns := read_columns(store, self.fitted, self.seed, (0, self.reserved_from)):
-            return join_columns(columns.values()), self.reserved_from
-        return join_columns(read_columns(store, self.fitted, self.seed).values()), 1
+def _shape(chosen: Entropy) -> Shape:
+    given = chosen.model_dump(include={"layers", "heads", "window"}, exclude_none=True)
+    if dim := chosen.dim:
+        given = {"dim": dim, "ffn_dim": ffn_width(dim), "heads": max(dim // _HEAD_WIDTH, 1)} | given
+    return replace(SIZES[chosen.size].shape, **given)
 
 
-def _plan(training: Sequence[Manifest], sample_mb: float, held_out_bytes: int, seed: int) -> _Sample:
-    fitted = plan_sample(training, int(sample_mb * 1e6), seed)
-    total = sum(manifest.counts.get("bytes:train", 0) for manifest in training)
-    held_out = plan_sample(training, held_out_bytes, seed, _LEAST_HELD_OUT_BYTES)
-    # All that the fit can spare is reserved: the more documents a threshold is drawn from, the nearer it lands.
-    return _Sample(fitted, held_out, min(max(3 * sample_mb * 1e6 / total, 0.25), 0.9), seed)
-
-
-def _fit_ngram(sample: _Sample, task: Task) -> list[Part]:
-    from data_assets.entropy.lookup import ORDER
-    from data_assets.entropy.models import save_model
-    from data_assets.entropy.ngram import fit_ngram
-
-    column, reserved_from = sample.read(task.store)
-    model = fit_ngram(*column)
-    file = task.store.objects.write(".safetensors", partial(save_model, {"table": model.table()}, {"kind": "ngram"}))
-    name = f"n-gram model with {ORDER} bytes of context"
-    return [_describe(task, file, name, sample, column, reserved_from, model.bits_per_byte)]
-
-
-def _describe(
-    task: Task,
-    file: File,
-    name: str,
-    sample: _Sample,
-    column: "Column",
-    reserved_from: float,
-    bits_per_byte: Callable[["Text", "Offsets"], float],
-) -> Part:
-    held_out = read_columns(task.store, sample.held_out, sample.seed, (reserved_from, 1), pieces=True)
-    bits = {partition: round(bits_per_byte(*texts), 4) for partition, texts in held_out.items()}
-    if sizes := {key: sum(draw.size for draw in sample.fitted if draw.partition == key) for key in bits}:
-        name += f", {sum(bits[key] * sizes[key] for key in bits) / sum(sizes.values()):.2f} bits per byte held out"
-    report = {"summary": name, "bits_per_byte": bits, "reserved_from": reserved_from}
-    return Part({"entropy_model": file}, {"documents": len(column[1]) - 1, "bytes": len(column[0])}, report)
+def _schedule(chosen: Entropy, sample_bytes: int) -> Schedule:
+    schedule = replace(SIZES[chosen.size].schedule, **chosen.model_dump(include=SCHEDULE_KEYS, exclude_none=True))
+    enough = math.ceil(_MOST_PASSES * sample_bytes / schedule.step_tokens)
+    return replace(schedule, steps=chosen.steps or min(schedule.steps, enough))

@@ -41,10 +41,15 @@ def _cut(partition: str, task: Task) -> list[Part]:
     rule, _ = read_patcher(task.path("patcher"), partition)
     shard = tables.map_arrow(task.path("byte_shards"))
     text, offsets = tables.ragged(shard["text"])
-    entropies = None
+    entropies = starts = None
     if rule.mode == "entropy":
         entropies = tables.ragged(tables.map_arrow(task.path("entropies"))["entropies"])[0]
-    lengths, bounds = patch_lengths(rule, text, offsets, entropies)
+    elif rule.mode == "bpe":
+        from data_assets.tokenization.encoding import load_encoder
+        from data_assets.tokenization.offsets import token_starts
+
+        starts = token_starts(load_encoder(task.path("tokenizer")), shard["text"])
+    lengths, bounds = patch_lengths(rule, text, offsets, entropies, starts)
     batch = shard.select(tables.KEY_COLUMNS).append_column("patch_lengths", tables.list_column(lengths, bounds))
     counts = tables.split_counts(shard["split"], tokens=np.diff(offsets) + 2, patches=np.diff(bounds))
     return [Part({"patches": task.write_arrow(batch)}, counts | {"bytes": int(offsets[-1] - offsets[0])})]

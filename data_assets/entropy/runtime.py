@@ -1,0 +1,63 @@
+"""How a transformer runs on this machine, and what it falls back to."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from data_assets.entropy import attention
+from data_assets.entropy.packing import Packed
+from data_assets.entropy.sizes import SEGMENT
+from data_assets.errors import PassingError, UserError
+
+_GPU_BATCH_TOKENS = 16 * SEGMENT
+_UNCOMPILED_BATCH_TOKENS = 4 * SEGMENT
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: str = "cpu"
+    dtype: torch.dtype = torch.float32  # Of the blocks' matrix products.
+    compiled: bool = False  # With FlexAttention, on batches of one shape.
+    batch_tokens: int = SEGMENT
+    fp8: bool = False
+
+    def send(self, packed: Packed) -> Tensor:
+        """On the device, without waiting for it."""
+        batch = torch.from_numpy(packed)
+        return batch if self.device == "cpu" else batch.pin_memory().to(self.device, non_blocking=True)
+
+    def attention(self, positions: Tensor, window: int) -> attention.Attend:
+        return (attention.flex if self.compiled else attention.banded)(positions, window)
+
+    def uncompiled(self) -> "Runtime":
+        return replace(self, compiled=False, batch_tokens=min(self.batch_tokens, _UNCOMPILED_BATCH_TOKENS))
+
+    def after(self, error: Exception, least_tokens: int = SEGMENT) -> "Runtime":
+        """What to try next. An error that nothing would help is raised again."""
+        if isinstance(getattr(error, "inner_exception", error), torch.OutOfMemoryError):
+            if self.batch_tokens <= least_tokens:
+                raise PassingError(
+                    f"the GPU has no room for even {least_tokens:,} tokens. Free its memory, or use a smaller model."
+                ) from None
+            return replace(self, batch_tokens=max(self.batch_tokens // 2, least_tokens))
+        if not self.compiled:
+            raise error
+        # Most often the machine has no C compiler, which Triton needs. A fault of any other kind comes up again.
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        warnings.warn(f"the entropy model runs uncompiled, which is slower, after {reason}", stacklevel=2)
+        return self.uncompiled()
+
+
+def choose_runtime(precision: str = "auto") -> Runtime:
+    """The first visible GPU, or else the CPU. A build gives each GPU a process of its own."""
+    capability = torch.cuda.get_device_capability() if torch.cuda.is_available() else None
+    if precision == "fp8" and (capability or (0, 0)) < (8, 9):
+        raise UserError("entropy: precision fp8 needs a GPU of compute capability 8.9 or more, such as an H100")
+    if capability is None:
+        return Runtime()
+    modern = capability >= (8, 0)  # Earlier cards have no bf16, and Triton does not support them.
+    dtype = torch.float32 if precision == "float32" else torch.bfloat16 if modern else torch.float16
+    runtime = Runtime("cuda", dtype, True, _GPU_BATCH_TOKENS, precision == "fp8")
+    return runtime if modern else runtime.uncompiled()

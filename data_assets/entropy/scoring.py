@@ -1,0 +1,129 @@
+"""Scoring a column with a transformer.
+
+A batch is a run of whole segments. Nothing waits for the device but the copy out of an earlier batch, so the host
+reads and packs the next batch while the device works on this one. Only float16 entropies come back.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from data_assets.entropy.attention import BLOCK, Attend
+from data_assets.entropy.fp8 import Fp8Linear
+from data_assets.entropy.models import Progress, Weights, unwatched
+from data_assets.entropy.packing import Packed, TokenStream
+from data_assets.entropy.runtime import Runtime
+from data_assets.entropy.sizes import SEGMENT, Shape
+from data_assets.entropy.tokens import EOS, Offsets, Text
+from data_assets.entropy.transformer import MATRICES, Transformer
+
+_BATCHES_AHEAD = 2
+_MOST_COMPILED_ERROR = 0.1  # Mean, in nats. Rounding gives far less, and a wrong kernel far more.
+
+
+def _entropies(model: Transformer, tokens: Tensor, positions: Tensor, attend: Attend, dtype: torch.dtype) -> Tensor:
+    logs = model(tokens, positions, attend, dtype).log_softmax(1)
+    # `abs` and not a minus, which would make -0 of a certain prediction.
+    entropies: Tensor = (logs.exp() * logs).sum(1).abs().to(torch.float16)
+    return entropies
+
+
+class TransformerScorer:
+    def __init__(self, shape: Shape, weights: Weights, runtime: Runtime, reset_at_newline: bool = False) -> None:
+        self.runtime, self._reset_at_newline = runtime, reset_at_newline
+        with torch.random.fork_rng([]):  # The weights that are drawn and replaced must not move a caller's seed.
+            self._model = Transformer(shape).requires_grad_(False)
+        self._model.load_stored({name: torch.from_numpy(array) for name, array in weights.items()})
+        for block in self._model.layers:
+            for name in MATRICES:
+                linear = getattr(block, name)
+                setattr(block, name, Fp8Linear(linear.weight) if runtime.fp8 else linear.to(runtime.dtype))
+        self._model.to(runtime.device)
+        self._compiled: Callable[..., Tensor] | None = None
+
+    @torch.no_grad()
+    def entropies(self, text: Text, offsets: Offsets, progress: Progress = unwatched) -> NDArray[np.float16]:
+        stream = TokenStream(text, offsets, self._reset_at_newline)
+        result = np.empty(len(stream), np.float16)
+        in_flight: deque[tuple[int, Tensor, torch.cuda.Event | None]] = deque()
+
+        def collect() -> None:
+            start, values, arrival = in_flight.popleft()
+            if arrival is not None:
+                arrival.synchronize()
+            result[start : start + len(values)] = values.numpy()
+            progress((start + len(values)) / len(result))
+
+        for start, values in self._batches(stream):
+            # A copy to the host that does not block lands in pinned memory, and is there once the event has passed.
+            on_host = values.to("cpu", non_blocking=True)
+            in_flight.append((start, on_host, torch.cuda.current_stream().record_event() if values.is_cuda else None))
+            if len(in_flight) > _BATCHES_AHEAD:
+                collect()
+        while in_flight:
+            collect()
+        return result
+
+    @torch.no_grad()
+    def bits_per_byte(self, text: Text, offsets: Offsets) -> float:
+        """The mean cost of each byte and each document's end."""
+        stream, runtime = TokenStream(text, offsets), self.runtime.uncompiled()
+        nats, start = 0.0, 0
+        while start < len(stream) - 1:
+            stop = stream.segment_start(start + SEGMENT)
+            tokens, positions = map(runtime.send, stream.pack(start, stop, _whole_blocks(stop - start)))
+            logits = self._model(
+                tokens, positions, runtime.attention(positions, self._model.shape.window), runtime.dtype
+            )
+            targets = runtime.send(stream.pack(start + 1, min(stop + 1, len(stream)))[0]).long()
+            costs = torch.nn.functional.cross_entropy(logits[: len(targets)], targets, reduction="none")
+            nats, start = nats + float(costs[tokens[: len(targets)] != EOS].sum()), stop
+        return nats / math.log(2) / (len(stream) - len(offsets) + 1)
+
+    def _batches(self, stream: TokenStream) -> Iterator[tuple[int, Tensor]]:
+        """Where each batch starts, and its entropies on the device."""
+        start = 0
+        while start < len(stream):
+            # A prompt, or the last scrap of a column, is not worth a full batch, let alone compiling for one.
+            scrap = len(stream) - start <= self.runtime.batch_tokens // 8
+            runtime = self.runtime.uncompiled() if scrap else self.runtime
+            stop = stream.segment_start(start + runtime.batch_tokens)
+            packed = stream.pack(start, stop, runtime.batch_tokens if runtime.compiled else _whole_blocks(stop - start))
+            try:
+                values = self._score(packed, runtime)
+            except Exception as error:
+                self.runtime = self.runtime.after(error)
+                continue
+            yield start, values[: stop - start]
+            start = stop
+
+    def _score(self, packed: Packed, runtime: Runtime) -> Tensor:
+        tokens, positions = map(runtime.send, packed)
+        arguments = (
+            self._model,
+            tokens,
+            positions,
+            runtime.attention(positions, self._model.shape.window),
+            runtime.dtype,
+        )
+        if not runtime.compiled:
+            return _entropies(*arguments)
+        if self._compiled:
+            return self._compiled(*arguments)
+        compiled = torch.compile(_entropies, dynamic=False, fullgraph=True)
+        values = compiled(*arguments)
+        # The compiler writes new kernels for each kind of card, so its first answer is held against the plain one.
+        plain = self._score(packed[:, :SEGMENT], runtime.uncompiled())
+        if not (error := float((values[:SEGMENT].float() - plain).abs().mean())) < _MOST_COMPILED_ERROR:
+            raise ArithmeticError(f"the compiled model was off by {error:.2f} nats")
+        self._compiled = compiled
+        return values
+
+
+def _whole_blocks(tokens: int) -> int:
+    return -(-tokens // BLOCK) * BLOCK

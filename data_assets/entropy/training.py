@@ -1,0 +1,144 @@
+"""Training a transformer on a column. A step alone decides its batch, so a resumed run is the same run."""
+
+import math
+import os
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from data_assets.entropy.attention import Attend
+from data_assets.entropy.models import Progress, Weights, unwatched
+from data_assets.entropy.muon import Muon
+from data_assets.entropy.packing import Packed, TokenStream
+from data_assets.entropy.runtime import Runtime
+from data_assets.entropy.sizes import Schedule, Shape
+from data_assets.entropy.tokens import Column, join_columns
+from data_assets.entropy.transformer import Transformer, as_arrays
+from data_assets.errors import UserError
+
+CHECKPOINT_SECONDS = 30
+_CURVE_POINTS = 100
+_WARMUP_SHARE, _DECAY_SHARE = 0.02, 0.6
+_WEIGHT_DECAY = 0.1
+
+
+def _loss(model: Transformer, tokens: Tensor, positions: Tensor, targets: Tensor, attend: Attend) -> Tensor:
+    return torch.nn.functional.cross_entropy(model(tokens, positions, attend), targets.long())
+
+
+class Trainer:
+    def __init__(self, column: Column, shape: Shape, schedule: Schedule, seed: int, runtime: Runtime) -> None:
+        self.runtime, self._schedule, self._seed = runtime, schedule, seed
+        self._stream = TokenStream(*column)
+        if (copies := schedule.seq_len // len(self._stream) + 1) > 1:
+            self._stream = TokenStream(*join_columns([column] * copies))
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            self._model = model = Transformer(shape).to(runtime.device)
+        matrices = [weight for weight in model.layers.parameters() if weight.dim() == 2]
+        others = [weight for weight in model.parameters() if not any(weight is matrix for matrix in matrices)]
+        self._optimizers = [
+            Muon(matrices, 0, _WEIGHT_DECAY, torch.bfloat16 if runtime.dtype == torch.bfloat16 else torch.float32),
+            torch.optim.AdamW(others, 0, betas=(0.9, 0.95), weight_decay=0),
+        ]
+        self._scaler = torch.amp.GradScaler(runtime.device, enabled=runtime.dtype == torch.float16)
+        self._compiled_loss = torch.compile(_loss, dynamic=False, fullgraph=True) if runtime.compiled else _loss
+        self._step = 0
+        self.curve: list[list[float]] = []  # Steps done, and the mean bits per byte since the point before.
+
+    def train(self, checkpoint: Path | None = None, progress: Progress = unwatched) -> Weights:
+        """Go on from the checkpoint if there is one, and keep it up to date."""
+        if checkpoint and checkpoint.exists():
+            self._restore(checkpoint)
+        steps, saved = self._schedule.steps, time.monotonic()
+        losses = []
+        while self._step < steps:
+            losses.append(self._take_step())
+            self._step += 1
+            progress(self._step / steps)
+            # Reading a loss waits for the device, so it is done at the curve's points only.
+            if self._step % -(-steps // _CURVE_POINTS) == 0 or self._step == steps:
+                self._note(losses)
+                losses = []
+            if checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                self._save(checkpoint)
+                saved = time.monotonic()
+        return as_arrays(self._model.stored())
+
+    def _note(self, losses: list[Tensor]) -> None:
+        bits = float(torch.stack(losses).mean()) / math.log(2)
+        if not math.isfinite(bits):
+            raise UserError(f"the entropy model's training diverged by step {self._step}. Lower entropy.learning_rate.")
+        self.curve.append([self._step, round(bits, 4)])
+
+    def _take_step(self) -> Tensor:
+        rows = [self._row(self._step * self._schedule.batch_size + row) for row in range(self._schedule.batch_size)]
+        while True:
+            try:
+                loss = self._find_gradients(rows)
+                break
+            except Exception as error:
+                self.runtime = self.runtime.after(error, self._schedule.seq_len)
+        share = (self._step + 0.5) / self._schedule.steps
+        rate = self._schedule.learning_rate * min(share / _WARMUP_SHARE, 1, (1 - share) / _DECAY_SHARE)
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(self._model.parameters(), 1)
+        for optimizer in self._optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            self._scaler.step(optimizer)
+        self._scaler.update()
+        return loss
+
+    def _find_gradients(self, rows: list[Packed]) -> Tensor:
+        """The mean loss, over as many passes as the device's memory calls for."""
+        runtime, losses = self.runtime, []
+        at_once = max(runtime.batch_tokens // self._schedule.seq_len, 1)
+        self._model.zero_grad()
+        for first in range(0, len(rows), at_once):
+            tokens, positions, targets = map(runtime.send, np.concatenate(rows[first : first + at_once], axis=1))
+            attend = runtime.attention(positions, self._model.shape.window)
+            with torch.autocast(runtime.device, runtime.dtype, enabled=runtime.dtype != torch.float32):
+                loss = (self._compiled_loss if runtime.compiled else _loss)(
+                    self._model, tokens, positions, targets, attend
+                )
+            loss = loss * (len(tokens) / self._schedule.step_tokens)
+            self._scaler.scale(loss).backward()
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
+
+    def _row(self, number: int) -> Packed:
+        """Tokens, positions and targets. Each pass over the text takes its windows in a new order."""
+        length = self._schedule.seq_len
+        windows = (len(self._stream) - 1) // length
+        start = int(_order(self._seed, number // windows, windows)[number % windows]) * length
+        tokens, positions = self._stream.pack(start, start + length + 1)
+        return np.stack([tokens[:-1], positions[:-1], tokens[1:]])
+
+    def _stateful(self) -> list[Any]:
+        return [self._model, self._scaler, *self._optimizers]
+
+    def _save(self, path: Path) -> None:
+        draft = path.with_name(f"{path.name}.draft")
+        with draft.open("wb") as stream:
+            torch.save([self._step, self.curve, [part.state_dict() for part in self._stateful()]], stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+
+    def _restore(self, path: Path) -> None:
+        self._step, self.curve, states = torch.load(path, "cpu", weights_only=True)
+        for part, state in zip(self._stateful(), states, strict=True):
+            if state:  # A scaler has none where the run began without float16.
+                part.load_state_dict(state)
+
+
+@lru_cache(maxsize=1)
+def _order(seed: int, epoch: int, windows: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, epoch]).permutation(windows)

@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from data_assets.entropy import training
+from data_assets.entropy.runtime import Runtime, choose_runtime
+from data_assets.entropy.scoring import TransformerScorer
+from data_assets.entropy.sizes import Schedule, Shape
+from data_assets.entropy.tokens import column_of
+from data_assets.entropy.training import Trainer
+from data_assets.errors import UserError
+from tests.support.text import code
+
+torch.set_num_threads(1)
+
+SHAPE, SCHEDULE = Shape(32, 1, 2, 64, window=64), Schedule(8, 4, 128, 2e-2)
+FITTED, UNSEEN = (column_of([text.encode() for text in code(count, seed=count)]) for count in (60, 5))
+CPU = Runtime()
+
+
+def trainer(runtime=CPU, column=FITTED, **changes):
+    return Trainer(column, SHAPE, replace(SCHEDULE, **changes), 0, runtime)
+
+
+@pytest.mark.filterwarnings("error:the entropy model runs uncompiled")
+@pytest.mark.parametrize(
+    "on_gpu", [False, pytest.param(True, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+)
+def test_training_learns_to_predict_unseen_text(on_gpu):
+    run = trainer(choose_runtime() if on_gpu else CPU, steps=80)
+    bits = TransformerScorer(SHAPE, run.train(), CPU).bits_per_byte(*UNSEEN)
+    assert run.curve[0][1] > 7
+    assert 0.3 < bits < 2  # Near 0 would mean that it sees what it predicts.
+    assert run.curve[-1] == [80, pytest.approx(bits, abs=0.4)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_run_that_is_stopped_and_resumed_ends_with_the_same_weights(tmp_path, monkeypatch, dtype):
+    def stop(share):
+        if share > 0.5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    runtime, shares = Runtime(dtype=dtype), []
+    with pytest.raises(KeyboardInterrupt):
+        trainer(runtime, batch_size=1).train(tmp_path / "run", stop)
+    resumed, unbroken = trainer(runtime, batch_size=1), trainer(runtime, batch_size=1)
+    np.testing.assert_equal(resumed.train(tmp_path / "run", shares.append), unbroken.train())
+    assert (shares[0], resumed.curve) == (5 / 8, unbroken.curve)
+
+
+def test_short_memory_splits_a_step_without_changing_it(monkeypatch):
+    def cramped(model, tokens, *rest, real=training._loss):
+        if len(tokens) > 256:
+            raise torch.OutOfMemoryError
+        return real(model, tokens, *rest)
+
+    roomy = trainer(batch_size=3)
+    roomy.train()
+    monkeypatch.setattr(training, "_loss", cramped)
+    split = trainer(batch_size=3)
+    split.train()
+    assert np.array(split.curve) == pytest.approx(np.array(roomy.curve), abs=0.002)
+
+
+def test_mixed_precision_follows_float32():
+    runs = [trainer(Runtime(dtype=dtype), batch_size=1) for dtype in (torch.float32, torch.bfloat16)]
+    for run in runs:
+        run.train()
+    assert runs[0].curve != runs[1].curve
+    assert np.array(runs[1].curve) == pytest.approx(np.array(runs[0].curve), abs=0.1)
+
+
+def test_a_text_shorter_than_a_row_trains():
+    run = trainer(column=column_of([b"a"]))
+    run.train()
+    assert run.curve[-1][1] < run.curve[0][1] / 2
+
+
+def test_divergence_names_the_learning_rate():
+    with pytest.raises(UserError, match=r"entropy\.learning_rate"):
+        trainer(learning_rate=1e30).train()
