@@ -50,7 +50,7 @@ def ffn_width(dim: int, multiplier: float = 1, multiple_of: int = 256) -> int:
 
 
 SIZES = {
-    "tiny": Size(Shape(128, 2, 4, ffn_width(128), window=128), Schedule(500, 16, 256, 1e-2), 32),
+    "tiny": Size(Shape(128, 2, 4, ffn_width(128), window=128), Schedule(800, 8, 256, 2e-2), 32),
     "small": Size(Shape(384, 6, 6, ffn_width(384)), Schedule(16_000, 16, 1024, 2e-3), 256),
     "blt": Size(Shape(768, 14, 12, ffn_width(768)), Schedule(32_000, 16, 4096, 1e-3), 1024),
 }

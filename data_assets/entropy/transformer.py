@@ -46,7 +46,7 @@ class Block(nn.Module):
 
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     halves = heads.unflatten(2, (2, -1))
-    return (halves * cos + halves.flip(2) * sin).flatten(2).to(heads.dtype)
+    return torch.addcmul(halves * cos, halves.flip(2), sin).flatten(2).to(heads.dtype)
 
 
 class Transformer(nn.Module):
@@ -94,7 +94,7 @@ class Transformer(nn.Module):
         """RoPE turns adjacent pairs. Here a head holds the pairs' first members, then their second: loads stay wide."""
         if not name.endswith(("wq.weight", "wk.weight")):
             return matrix
-        return matrix.unflatten(0, (self.shape.heads, *head)).transpose(1, 2).flatten(0, 2)
+        return torch.unflatten(matrix, 0, (self.shape.heads, *head)).transpose(1, 2).flatten(0, 2)
 
 
 def as_arrays(weights: Mapping[str, Tensor]) -> Weights:

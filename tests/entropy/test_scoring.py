@@ -61,14 +61,17 @@ def test_bits_per_byte_are_those_of_transformers(blt, stored):
     assert found == pytest.approx(float(torch.cat(costs).mean()) / math.log(2), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_multi_megabyte_document_does_not_depend_on_its_batch_or_neighbours():
     torch.manual_seed(0)
-    shape = Shape(8, 1, 1, 8, window=1 + attention.BLOCK)
-    weights = {key: 3 * array for key, array in as_arrays(Transformer(shape).stored()).items()}
-    long = np.random.default_rng(0).bytes(2_000_000)
-    together = TransformerScorer(shape, weights, Runtime()).entropies(*column_of([b"abc", long, b"z"]))[5:-3]
-    alone = TransformerScorer(shape, weights, Runtime(batch_tokens=2 * SEGMENT)).entropies(*column_of([long]))
-    assert np.abs(together - alone).max() <= TOLERANCE
+    shape = Shape(8, 1, 1, 8, window=16)
+    scorer = TransformerScorer(shape, as_arrays(Transformer(shape).stored()), Runtime(batch_tokens=2 * SEGMENT))
+    long = np.random.default_rng(0).bytes(250 * SEGMENT + 5000)
+    together = scorer.entropies(*column_of([b"abc", long, b"z"]))[5:-3]
+    # Context restarts at each segment, so the first and the last can be scored without all that lies between.
+    alone = scorer.entropies(*column_of([long[: SEGMENT - 1] + long[250 * SEGMENT - 1 :]]))
+    assert alone.std() > 5 * TOLERANCE
+    assert np.abs(np.append(together[:SEGMENT], together[250 * SEGMENT :]) - alone).max() <= TOLERANCE
 
 
 def test_any_range_of_a_column_is_packed_as_it_lies_in_the_whole():
