@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from data_assets.store import tables
 from data_assets.tokenization.pieces import Encoded, encode_whole
+from data_assets.tokenization.reference import load_reference
 from data_assets.tokenization.spans import SpanEncoder
 
 _SLICE_BYTES = 2 << 20  # Encoded at a time: little enough to stay in the processor's cache.
@@ -33,22 +34,6 @@ _PROBES = (
 )
 
 
-def load_reference(folder: Path) -> tokenizers.Tokenizer:
-    """The tokenizer, set so that no text becomes a control token."""
-    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    if isinstance(tokenizer.model, tokenizers.models.Unigram):
-        # Unigram also lists its control tokens as pieces, which would still match. Give them names that no text has.
-        spec = json.loads(tokenizer.to_str())
-        for token in spec["added_tokens"]:
-            if token["special"] and token["id"] < len(spec["model"]["vocab"]):
-                token["content"] = spec["model"]["vocab"][token["id"]][0] = f"\uffff {token['content']} \uffff"
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
-    if hasattr(tokenizer.post_processor, "trim_offsets"):
-        tokenizer.post_processor.trim_offsets = False  # A token begins at its leading space.
-    tokenizer.encode_special_tokens = True
-    return tokenizer
-
-
 def text_slices(text: pa.Array) -> Iterator[pa.Array]:
     """A column in runs of whole documents, each a good amount to encode at once. An empty column is one run."""
     offsets = tables.ragged(text)[1]
@@ -57,8 +42,8 @@ def text_slices(text: pa.Array) -> Iterator[pa.Array]:
         yield text[start:stop]
 
 
-def _load_fastokens(folder: Path) -> fastokens.Tokenizer:
-    spec = json.loads((folder / "tokenizer.json").read_bytes())
+def _load_fastokens(reference: tokenizers.Tokenizer) -> fastokens.Tokenizer:
+    spec = json.loads(reference.to_str())
     if (processor := spec["post_processor"]) and processor["type"] in ("RobertaProcessing", "BertProcessing"):
         # It knows neither, but knows the template that does the same.
         specials = [("cls", processor["cls"][1]), ("sep", processor["sep"][1])]
@@ -81,7 +66,7 @@ class Encoder:
         expected = np.concatenate(self.encode(probes))
         with suppress(ValueError):
             if isinstance(self.reference.model, tokenizers.models.BPE):
-                self._fast = _load_fastokens(folder)
+                self._fast = _load_fastokens(self.reference)
             else:
                 self._fast = SpanEncoder(self.reference)
         if not np.array_equal(np.concatenate(self.encode(probes)), expected):

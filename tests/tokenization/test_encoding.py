@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tokenizers
-from tokenizers import models, normalizers, pre_tokenizers
+from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 from data_assets.store import tables
 from data_assets.tokenization import pieces, spans
@@ -86,3 +86,19 @@ def test_a_chunk_with_no_documents_gives_an_empty_shard(hub_encoder, name):
     documents, encoder = pa.RecordBatch.from_pylist([], tables.BYTE_SHARDS), hub_encoder(name)
     shard, truncated = encode_shard(documents, encoder, 60_000, 8)
     assert (len(shard), truncated, len(sample_shard(shard, documents, encoder, 8))) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("kind", ["BPE", "WordPiece", "WordLevel", "Unigram"])
+def test_a_control_token_that_a_pretrained_model_can_spell_does_not_come_from_text(tmp_path, kind):
+    tokenizer = tokenizers.Tokenizer(getattr(models, kind)(**{} if kind == "Unigram" else {"unk_token": "<unk>"}))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(False) if kind == "BPE" else pre_tokenizers.WhitespaceSplit()
+    options = {"special_tokens": ["<unk>", "END"], "show_progress": False}
+    options |= {"unk_token": "<unk>"} if kind == "Unigram" else {}
+    trainer = getattr(trainers, kind.replace("BPE", "Bpe") + "Trainer")(**options)
+    tokenizer.train_from_iterator(["END", "ENDS here"] * 9, trainer)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    tokenizer.encode_special_tokens = True
+    end = tokenizer.token_to_id("END")
+    assert end in tokenizer.encode("END").ids
+    (ids,) = encoded(Encoder(tmp_path), ["END"])
+    assert ids and end not in ids
