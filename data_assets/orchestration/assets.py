@@ -2,74 +2,95 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
-from data_assets.orchestration.events import Event, asset_key, manifest_events, severity
-from data_assets.orchestration.home import note_recorded
-from data_assets.orchestration.metadata import check_metadata, materialization_metadata
+from data_assets.orchestration.columns import asset_key, column_schema
+from data_assets.orchestration.events import Event, Reporter, code_version
+from data_assets.orchestration.metadata import table
 from data_assets.orchestration.partitions import PARTITIONS
-from data_assets.pipeline.build import Build, Outcome
-from data_assets.pipeline.plan import make_plan
+from data_assets.orchestration.steps import GPU_POOL, Engine, find_partitions, raise_failures, step_errors
+from data_assets.pipeline.build import request_retraining
 from data_assets.pipeline.project import Project
-from data_assets.store.manifests import Manifest
+from data_assets.store.durable import write_atomically
 from data_assets.store.refs import Node
 from data_assets.store.snapshots import kind_of
 
-_GROUPS = {"text": ("raw", "chunks", "selection"), "tokens": ("tokenizer", "shards", "structure")}
+_RETRAIN = "Fit it again, on the data as it is now. All that is made from it then changes."
+
+
+def step_name(asset: str) -> str:
+    """Dagster's names allow fewer characters than a tokenizer's."""
+    return asset.replace("/", "__").replace("-", "_dash_").replace(".", "_dot_")
 
 
 def define_asset(project: Project, asset: str) -> dg.AssetsDefinition:
-    stage, key, config_file = project.stages[asset], asset_key(asset), project.config.file
-    partitions = None if project.is_fitted(asset) else PARTITIONS
-
-    @dg.asset(
-        key=key,
+    stage, key, fitted = project.stages[asset], asset_key(asset), project.is_fitted(asset)
+    partitions = None if fitted else PARTITIONS
+    spec = dg.AssetSpec(
+        key,
         description=stage.description,
-        group_name=next((group for group, kinds in _GROUPS.items() if kind_of(asset) in kinds), "bytes"),
+        group_name="training_data",  # The UI opens with every group folded, unless there is just one.
         deps=[asset_key(upstream) for upstream in stage.upstream],
+        kinds={kind_of(asset)} if "/" in asset else None,  # The graph labels `shards/bpe` only as `bpe`.
         partitions_def=partitions,
-        check_specs=[
-            dg.AssetCheckSpec(
-                check.name, asset=key, description=check.description, blocking=check.blocking, partitions_def=partitions
-            )
-            for check in project.checks[asset]
-        ],
+        code_version=code_version(project, asset),
+        metadata={"dagster/column_schema": column_schema(asset)} | (_sources(project) if asset == "raw" else {}),
     )
-    def materialize(context: dg.AssetExecutionContext) -> Iterator[Event | dg.MaterializeResult[None]]:
-        yield from _materialize(config_file, Node(asset, context.partition_key if partitions else None))
+    checks = [
+        dg.AssetCheckSpec(
+            check.name, asset=key, description=check.description, blocking=check.blocking, partitions_def=partitions
+        )
+        for check in project.checks[asset]
+    ]
+
+    # As the step cannot be subset, the UI offers no way to run its checks without it.
+    @dg.multi_asset(
+        name=step_name(asset),
+        specs=[spec],
+        check_specs=checks,
+        config_schema={"retrain": dg.Field(bool, default_value=False, description=_RETRAIN)} if fitted else None,
+        pool=GPU_POOL if stage.uses_gpu else None,
+    )
+    def materialize(context: dg.AssetExecutionContext, engine: dg.ResourceParam[Engine]) -> Iterator[Any]:
+        with step_errors(context.retry_number):
+            yield from _materialize(context, engine, Node(asset, None if fitted else context.partition_key))
 
     return materialize
 
 
-def _materialize(config_file: Path, node: Node) -> Iterator[Event | dg.MaterializeResult[None]]:
-    project = Project(config_file)  # As the config is now, not as it was when the definitions were loaded.
-    outcomes: dict[Node, Outcome] = {}
-    with Build(project, make_plan(project, [node])) as build:
-        for outcome in build:
-            outcomes[outcome.node] = outcome
-            if outcome.node != node and outcome.effort and outcome.state.manifest:
-                yield from manifest_events(project, outcome.state.manifest, outcome.effort)
+def _sources(project: Project) -> dict[str, Any]:
+    rows = [
+        {"source": name, "language": source.language or "", "domain": source.domain or ""}
+        for name, source in project.config.sources.items()
+    ]
+    return {"sources": table(rows)}
+
+
+def _materialize(
+    context: dg.AssetExecutionContext, engine: Engine, node: Node
+) -> Iterator[Event | dg.MaterializeResult[None]]:
+    project, partitions = engine.project(), [node.partition] if node.partition else []
+    find_partitions(context, project, partitions)
+    targets = project.nodes([node.asset], partitions)
+    if not node.partition and context.op_execution_context.op_config["retrain"]:
+        _retrain_once(context, project, node)
+    reporter = Reporter(project, context.instance)
+    outcomes = yield from engine.build(context, project, reporter, targets, own=node)
     own = outcomes[node]
-    if not own.state.manifest or not (own.effort or own.state.condition == "fresh"):
-        cause = outcomes[own.blocked_by or node]
-        raise dg.Failure(f"{cause.node}: {cause.state.reason}")
-    yield _result(project, own, own.state.manifest)
-    note_recorded(project.store, [own.state.manifest.id])
+    if own.state.manifest and (own.effort or own.state.condition == "fresh"):
+        # If a blocking check failed, Dagster fails the step itself.
+        checks = {key.name for key in context.selected_asset_check_keys}
+        yield from reporter.result(own, own.state.manifest, checks)
+        yield from reporter.comparisons()
+    else:
+        raise_failures(outcomes.values())
 
 
-def _result(project: Project, outcome: Outcome, manifest: Manifest) -> dg.MaterializeResult[None]:
-    return dg.MaterializeResult(
-        metadata=materialization_metadata(project, manifest, outcome.effort),
-        data_version=dg.DataVersion(manifest.data_version),
-        check_results=[
-            dg.AssetCheckResult(
-                check_name=verdict.name,
-                passed=verdict.passed,
-                severity=severity(verdict),
-                description=verdict.detail,
-                metadata=check_metadata(verdict),
-            )
-            for verdict in manifest.verdicts
-        ],
-    )
+def _retrain_once(context: dg.AssetExecutionContext, project: Project, node: Node) -> None:
+    """A retried step and a re-executed run belong to the first request, and must not shift the ids again."""
+    request = f"{context.run.root_run_id or context.run.run_id}.{step_name(node.asset)}"
+    if not (mark := Path(context.instance.root_directory, "retrained", request)).exists():
+        request_retraining(project, [node])
+        write_atomically(mark, b"")

@@ -1,4 +1,28 @@
+# Dagster's settings. Each store gets a copy, which is then yours to edit. It names no path, so the store can be moved.
 telemetry:
   enabled: false
 nux:
   enabled: false
+
+instance_class:  # Writes events to Dagster's usual SQLite files, many times faster.
+  module: data_assets.orchestration.instance
+  class: Instance
+
+compute_logs:  # Steps print nothing, and capturing it would take over the terminal of `data-assets build`.
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+
+concurrency:
+  runs:
+    max_concurrent_runs: 1  # One run uses every core. Raise it with Ray, or with a low `compute.workers`.
+  pools:
+    default_limit: 1
+    granularity: run  # A run holds its pools for as long as it is in progress, so a kill strands no slot.
+
+run_monitoring:
+  enabled: true
+
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 1

@@ -1,23 +1,106 @@
 import shutil
+import subprocess
+import sys
+from unittest import mock
 
-import dagster as dg
-
+from data_assets.errors import PassingError
 from data_assets.orchestration.project_definitions import definitions_for
-from data_assets.orchestration.recording import open_instance
+from data_assets.pipeline.stages.byte_shards import ByteShards
+from tests.support.text import code
 from tests.support.workspace import Workspace
 
 
-def test_materializing_in_dagster_gives_the_same_store_as_build(small, tmp_path_factory):
+def failure_text(result):
+    return "\n".join(event.step_failure_data.error.to_string() for event in result.get_step_failure_events())
+
+
+def test_materializing_in_dagster_gives_the_same_store_as_build(deployment, small, tmp_path_factory):
     twin = Workspace(tmp_path_factory.mktemp("twin"))
-    shutil.copytree(small.root, twin.root, dirs_exist_ok=True)
+    shutil.copytree(small.root, twin.root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("store"))
     twin.build()
-    definitions = definitions_for(small.file)
-    dg.Definitions.validate_loadable(definitions)
-    with open_instance(small.project) as instance:
-        for key in ("code", "prose"):
-            result = definitions.resolve_job_def("all_assets").execute_in_process(instance=instance, partition_key=key)
-            assert all(evaluation.passed for evaluation in result.get_asset_check_evaluations())
-        event = instance.get_latest_materialization_event(dg.AssetKey("chunks"))
+    for key in ("code", "prose"):
+        assert deployment.run("all_assets", partition_key=key).success
+    assert deployment.start_workers.call_count == 2, "a run's steps share their workers"
     states = small.states()
-    assert event.asset_materialization.tags["dagster/data_version"] == states["chunks[prose]"].manifest.data_version
     assert {name: s.manifest.id for name, s in states.items()} == {n: s.manifest.id for n, s in twin.states().items()}
+    for state in states.values():
+        tags = deployment.record(state.manifest.asset, state.manifest.partition).asset_materialization.tags
+        assert tags["dagster/data_version"] == state.manifest.data_version
+
+
+def test_an_unpartitioned_asset_builds_and_reports_the_partitions_it_needs(deployment, small):
+    assert deployment.materialize("tokenizer/bpe").success
+    assert small.states()["selection[prose]"].condition == "fresh"
+    assert deployment.record("selection", "prose")
+    assert not deployment.record("shards/bpe", "prose")
+
+
+def test_a_blocking_check_fails_the_step_and_stops_what_follows(deployment, small):
+    small.write("code/b.jsonl", "not JSON\n" * 30)
+    result = deployment.run("all_assets", partition_key="code")
+    (failed,) = [evaluation for evaluation in result.get_asset_check_evaluations() if not evaluation.passed]
+    assert (failed.check_name, failed.partition, failed.blocking) == ("few_rejects", "code", True)
+    assert "b.jsonl" in failed.metadata["examples"].records[0].data["row"]
+    assert "rejects" in failed.metadata["sql"].text
+    assert not result.success
+    assert not deployment.record("selection", "code")
+
+
+def test_a_failure_upstream_is_named_and_not_retried(deployment, small):
+    shutil.rmtree(small.root / "code")
+    result = deployment.materialize("byte_shards", "code")
+    assert "raw[code]: " in failure_text(result)
+    assert not [event for event in result.all_events if event.is_step_up_for_retry]
+
+
+def test_a_passing_fault_is_retried_but_not_for_ever(deployment):
+    faults, build = [PassingError("a worker died")] * 4, ByteShards.build
+
+    def flaky(stage, context):
+        if faults:
+            raise faults.pop()
+        return build(stage, context)
+
+    with mock.patch.object(ByteShards, "build", flaky):
+        assert "a worker died" in failure_text(deployment.materialize("byte_shards", "code"))
+        assert len(faults) == 1
+        assert deployment.materialize("byte_shards", "code").success
+
+
+def test_retraining_happens_once_for_each_request(deployment, small):
+    def fit():
+        manifest = small.states()["tokenizer/bpe"].manifest
+        return manifest.recipe.settings["retrains"], manifest.data_version
+
+    small.build("tokenizer")
+    _, first = fit()
+    small.write("code/b.jsonl", code(200, seed=5))
+    assert deployment.materialize("tokenizer/bpe").success
+    assert fit() == (0, first)
+
+    # The fault strikes after the new tokenizer is published, so a second request would be a second fit.
+    faults = [PassingError("the disk hiccuped"), []]
+    with mock.patch("data_assets.orchestration.events.Reporter.result", side_effect=faults):
+        result = deployment.run("retrain_tokenizer__bpe")
+    assert [event for event in result.all_events if event.is_step_up_for_retry]
+    assert fit()[0] == 1 and fit()[1] != first
+    assert deployment.run("retrain_tokenizer__bpe").success
+    assert fit()[0] == 2
+
+
+def test_steps_that_use_a_gpu_share_a_pool(small):
+    with mock.patch.object(ByteShards, "uses_gpu", True):
+        definitions = definitions_for(small.file)
+    pools = {asset.key.to_user_string(): asset.op.pool for asset in definitions.assets}
+    assert {name: pool for name, pool in pools.items() if pool} == {"byte_shards": "gpu"}
+    assert [op.pool for op in definitions.resolve_job_def("update").graph.node_defs] == ["gpu"]
+
+
+def test_definitions_load_for_any_tokenizer_names_without_torch(small):
+    small.configure(tokenizers={name: {} for name in ("a-b", "a_b", "a.b", "7", "in")})
+    script = (
+        "import sys, dagster; from data_assets.definitions import defs; dagster.Definitions.validate_loadable(defs());"
+        "assert not {'torch', 'transformers', 'numba'} & set(sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], cwd=small.root, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -1,0 +1,97 @@
+"""Running Dagster's web server and daemon for one project."""
+
+import http.client
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from data_assets.errors import UserError
+from data_assets.orchestration.home import CONFIG_VARIABLE, prepare_home
+from data_assets.orchestration.jobs import daily_poll
+from data_assets.orchestration.opening import open_instance
+from data_assets.pipeline.project import Project
+
+HOST = "127.0.0.1"
+_ON_BY_DEFAULT = {"build_changes": True, "upkeep": True, daily_poll.name: False}
+_STOP_SECONDS, _STRAGGLER_SECONDS = 20, 3
+_LOG_LINES_SHOWN = 15
+
+
+def log_file(project: Project) -> Path:
+    return project.store.dagster_home / "ui.log"
+
+
+def automation(project: Project) -> dict[str, bool]:
+    """Whether each sensor and schedule is on. The instance remembers what was switched in the UI."""
+    with open_instance(project) as instance:
+        switched = {state.instigator_name: state.status.value for state in instance.all_instigator_state()}
+    chosen = {name: status == "RUNNING" for name, status in switched.items() if status in ("RUNNING", "STOPPED")}
+    return {name: chosen.get(name, default) for name, default in _ON_BY_DEFAULT.items()}
+
+
+@contextmanager
+def serving(project: Project, port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """Start `dagster dev`. On exit, or if this process is killed, it stops with all that it started."""
+    home = prepare_home(project.store)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(project.store.lock("ui", wait=False))
+        except BlockingIOError:
+            raise UserError(f"`data-assets ui` is already running on {project.store.root}. Use that one.") from None
+        _require_free(port)
+        arguments = ["-m", "data_assets.definitions", "--host", HOST, "--port", str(port), "--log-level", "warning"]
+        server = subprocess.Popen(
+            [sys.executable, "-m", "dagster", "dev", *arguments],
+            cwd=home,
+            env=os.environ | {"DAGSTER_HOME": str(home), CONFIG_VARIABLE: str(project.config.file)},
+            stdin=subprocess.DEVNULL,
+            stdout=stack.enter_context(log_file(project).open("wb")),
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+        stack.callback(_await_end, server)
+        # Its input closes however this process ends. It then interrupts the whole group, as Ctrl-C would.
+        stopper = subprocess.Popen(["sh", "-c", "read _; kill -INT 0"], stdin=subprocess.PIPE, process_group=server.pid)
+        stack.callback(stopper.communicate)
+        yield server
+
+
+def await_ready(project: Project, server: subprocess.Popen[bytes], port: int) -> None:
+    while server.poll() is None:
+        with suppress(OSError), closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:
+            connection.request("GET", "/server_info")
+            if connection.getresponse().status == http.client.OK:
+                return
+        time.sleep(0.2)
+    raise stopped_by_itself(project)
+
+
+def stopped_by_itself(project: Project) -> UserError:
+    lines = log_file(project).read_text("utf-8", "replace").splitlines()[-_LOG_LINES_SHOWN:]
+    return UserError("\n".join([f"Dagster has stopped. The end of {log_file(project)}:", *lines]))
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise UserError(
+            f"port {port} is not free ({os.strerror(error.errno or 0)}). Choose another with --port."
+        ) from None
+
+
+def _await_end(server: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError):
+        with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            server.wait(_STOP_SECONDS)
+            for _ in range(10 * _STRAGGLER_SECONDS):  # A run may still be writing that it was interrupted.
+                os.killpg(server.pid, 0)
+                time.sleep(0.1)
+        os.killpg(server.pid, signal.SIGKILL)
+    server.wait()
