@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from data_assets.errors import UserError
 from data_assets.store.durable import write_atomically
+from data_assets.store.locks import locked
 from data_assets.store.manifests import Manifest
 
 
@@ -38,6 +39,7 @@ class Ref(msgspec.Struct, frozen=True):
     failure: Failure | None = None  # Set if the last attempt ended with no manifest.
     retrains: int = 0
     history: dict[str, float] = {}  # Each earlier manifest, and when it stopped being current.
+    changes: list[tuple[float, str | None]] = []  # When `current` changed, and to what: loaders replay these.
 
 
 class _Entry(msgspec.Struct, frozen=True):
@@ -68,20 +70,27 @@ class Refs:
     def publish(self, manifest: Manifest) -> None:
         node = Node(manifest.asset, manifest.partition)
         ref = replace(self.get(node), latest=manifest.id, failure=None)
-        self.put(node, ref if manifest.failures else _with_current(ref, manifest.id))
+        self._serve(node, ref, ref.current if manifest.failures else manifest.id)
 
     def fail(self, node: Node, failure: Failure) -> None:
         self.put(node, replace(self.get(node), failure=failure))
 
     def retire(self, node: Node) -> None:
         """Stop serving a node that has left the config. Its files stay until `gc`."""
-        self.put(node, _with_current(replace(self.get(node), latest=None, failure=None), None))
+        self._serve(node, replace(self.get(node), latest=None, failure=None), None)
+
+    def _serve(self, node: Node, ref: Ref, manifest_id: str | None) -> None:
+        # One at a time for each asset, so that the times are in the order in which readers saw the changes.
+        with locked(self.folder / f"{node.asset}.lock"):
+            self.put(node, _with_current(ref, manifest_id))
 
 
 def _with_current(ref: Ref, manifest_id: str | None) -> Ref:
-    if ref.current in (None, manifest_id):
-        return replace(ref, current=manifest_id)
-    return replace(ref, current=manifest_id, history=ref.history | {ref.current: time.time()})
+    if ref.current == manifest_id:
+        return ref
+    now = time.time()
+    history = ref.history | ({ref.current: now} if ref.current else {})
+    return replace(ref, current=manifest_id, history=history, changes=[*ref.changes, (now, manifest_id)])
 
 
 def _read(path: str) -> _Entry:

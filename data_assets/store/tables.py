@@ -83,7 +83,7 @@ def ragged(column: pa.Array) -> tuple[NDArray[Any], NDArray[np.int32]]:
     else:
         offsets = np.frombuffer(column.buffers()[1], np.int32)[column.offset : column.offset + len(column) + 1]
     if pa.types.is_list(column.type):
-        return column.values.to_numpy(), offsets
+        return np.from_dlpack(column.values), offsets  # `to_numpy` would import pandas, which takes 0.2 s.
     return np.frombuffer(column.buffers()[2] or b"", np.uint8), offsets
 
 
