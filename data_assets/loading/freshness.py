@@ -1,7 +1,10 @@
 """Saying when what a reader is given is not what a build would give now."""
 
+import inspect
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from data_assets.errors import UserError
@@ -24,7 +27,9 @@ def warn_if_outdated(
     store: Store, config_file: Path | None, manifests: Sequence[Manifest], *, whole: bool = False
 ) -> None:
     if message := outdated(store, config_file, manifests, whole=whole):
-        warnings.warn(message, OutdatedWarning, stacklevel=4)
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        own = len(list(takewhile(lambda module: module.startswith("data_assets."), callers)))
+        warnings.warn(message, OutdatedWarning, stacklevel=own + 1)
 
 
 def outdated(

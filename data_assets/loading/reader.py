@@ -1,17 +1,42 @@
-"""What `open_store` returns."""
+"""What `open_store` returns. Each method imports what it needs, so `sql` loads no PyTorch."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from data_assets.config.project import CONFIG_NAME, load_config
 from data_assets.errors import UserError
+from data_assets.loading.choices import covers, partition_names, positive_weights, tokenizer_name, whole_number
+from data_assets.loading.freshness import warn_if_outdated
+from data_assets.loading.snapshot import Snapshot, input_of, open_snapshot
+from data_assets.store.hashing import digest
 from data_assets.store.layout import MARKER_NAME, Store
+from data_assets.store.refs import Node
+from data_assets.store.snapshots import served
 
 if TYPE_CHECKING:
+    import datasets
     import pyarrow as pa
+    from transformers import PreTrainedTokenizerBase
+
+    from data_assets.loading.loader import Loader
+    from data_assets.loading.patcher import Patcher
+
+
+class Sampling(TypedDict, total=False):
+    """The arguments that every loader takes."""
+
+    partitions: str | Sequence[str] | None  # Default: all, or those with a weight.
+    split: str  # Default: train.
+    weights: Mapping[str, float] | None  # Each partition's share of the samples.
+    seed: int
+    epochs: int | None  # Default: 1. None is endless.
+    rank: int | None  # Default: that of `torch.distributed`, as is the world size.
+    world_size: int | None
 
 
 class StoreReader:
@@ -28,8 +53,152 @@ class StoreReader:
             raise UserError(f"nothing is built in {path} yet. Run `data-assets build`.")
         return cls(store, config_file)
 
+    def token_batches(
+        self, seq_len: int = 2048, batch_size: int = 8, *, tokenizer: str | None = None, **sampling: Unpack[Sampling]
+    ) -> Loader:
+        """Shuffled documents, packed: `inputs`, `targets` and `position_ids`, each `[batch_size, seq_len]`."""
+        from data_assets.loading.windows import Windows
+
+        name, seq_len = tokenizer_name(self._store, tokenizer), whole_number("seq_len", seq_len, 1)
+        settings = {"loader": "token_batches", "tokenizer": name, "seq_len": seq_len}
+        return self._loader([f"shards/{name}"], partial(Windows, seq_len=seq_len), settings, batch_size, **sampling)
+
+    def byte_batches(self, seq_len: int = 8192, batch_size: int = 8, **sampling: Unpack[Sampling]) -> Loader:
+        """As `token_batches`, over byte tokens."""
+        from data_assets.loading.windows import Windows
+
+        seq_len = whole_number("seq_len", seq_len, 1)
+        settings = {"loader": "byte_batches", "seq_len": seq_len}
+        return self._loader(["byte_shards"], partial(Windows, seq_len=seq_len), settings, batch_size, **sampling)
+
+    def patch_batches(
+        self, seq_len: int = 4096, batch_size: int = 8, *, max_bytes: int | None = None, **sampling: Unpack[Sampling]
+    ) -> Loader:
+        """BLT's `x`, `y` and `mask` of `[batch_size, max_bytes]`, and `patch_lengths` of `[batch_size, seq_len]`."""
+        from data_assets.loading.patch_rows import PatchRows
+
+        cut: dict[str, Any] = {"seq_len": whole_number("seq_len", seq_len, 2)}
+        cut["max_bytes"] = whole_number("max_bytes", 6 * seq_len if max_bytes is None else max_bytes, 1)
+        settings = {"loader": "patch_batches", **cut}
+        return self._loader(["patches"], partial(PatchRows, **cut), settings, batch_size, **sampling)
+
+    def document_batches(
+        self,
+        batch_size: int = 8,
+        *,
+        max_length: int = 2048,
+        padding: Literal["longest", "max_length"] = "longest",
+        truncation: bool = False,
+        group_size: int = 64,
+        tokenizer: str | None = None,
+        as_bytes: bool = False,
+        structure: bool = True,
+        **sampling: Unpack[Sampling],
+    ) -> Loader:
+        """One document a row, batched by length: `input_ids`, `attention_mask` and `labels`.
+
+        With `structure`, and where it is built, also `ast_types` and `ast_depths`.
+        """
+        from data_assets.loading.document_rows import DocumentRows
+
+        if padding not in ("longest", "max_length"):
+            raise UserError(f"padding must be 'longest' or 'max_length', not {padding!r}")
+        if as_bytes and tokenizer:
+            raise UserError("as_bytes cannot go with a tokenizer")
+        name = None if as_bytes else tokenizer_name(self._store, tokenizer)
+        assets = [f"structure/{name}"] * structure + [f"shards/{name}"] if name else ["byte_shards"]
+        cut: dict[str, Any] = {
+            "max_length": whole_number("max_length", max_length, 2),
+            "truncation": bool(truncation),
+            "group_size": whole_number("group_size", group_size, 1),
+        }
+        settings = {"loader": "document_batches", "tokenizer": name, "structure": bool(structure), **cut}
+        return self._loader(assets, partial(DocumentRows, padding=padding, **cut), settings, batch_size, **sampling)
+
+    def examples(self, *, tokens: bool = True, patches: bool = True, **options: Any) -> Loader:
+        """A record for each document: `sample_id`, `text`, `tokens`, `mask`, `entropies` and `patch_lengths`.
+
+        Beside the `Sampling` arguments it takes patch settings, such as `threshold`, to cut patches on the fly.
+        """
+        from data_assets.loading.records import Records
+
+        sampling = {name: options.pop(name) for name in Sampling.__annotations__ if name in options}
+        if options and not patches:
+            raise UserError(f"{next(iter(options))}= cannot go with patches=False")
+        assets = ["patches"] * patches + ["entropies", "byte_shards"] * (bool(options) or not patches)
+        settings = {"loader": "examples", "patches": "on the fly" if options else bool(patches)}
+        make = partial(Records, tokens=tokens, patches=patches, overrides=options)
+        return self._loader(assets, make, settings, 1, **sampling)
+
+    def dataset(
+        self,
+        partitions: str | Sequence[str] | None = None,
+        *,
+        split: str = "train",
+        tokenizer: str | None = None,
+        text: bool = False,
+    ) -> datasets.Dataset:
+        """The stored `input_ids` in ascending `length`, with `partition`, `id` and, if asked for, `text`."""
+        from data_assets.loading.dataset import shard_dataset
+
+        asset = f"shards/{tokenizer_name(self._store, tokenizer)}"
+        return shard_dataset(self._snapshot(asset, partition_names(partitions)), split, text)
+
+    def tokenizer(self, tokenizer: str | None = None, **options: Any) -> PreTrainedTokenizerBase:
+        """The `transformers` tokenizer that the served shards were made with. `options` go to `from_pretrained`."""
+        from transformers import AutoTokenizer
+
+        store, name = self._store, tokenizer_name(self._store, tokenizer)
+        shards = served(store, f"shards/{name}")
+        manifest = input_of(store, shards[0], "tokenizer") if shards else store.current(Node(f"tokenizer/{name}"))
+        assert manifest
+        folder = Snapshot(store, [manifest]).path(manifest.parts[0], "tokenizer")
+        loaded: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **options)
+        return loaded
+
+    def patcher(self, partition: str | None = None) -> Patcher:
+        """Cuts new text as the stored patches were cut. `partition` picks the threshold, if each has its own."""
+        from data_assets.loading.patcher import load_patcher
+
+        return load_patcher(self._store, partition)
+
     def sql(self, query: str, *, failed: bool = False) -> pa.Table:
         """Run a DuckDB query over the store's views. With `failed`, over the latest builds, passed or not."""
         from data_assets.store import sql
 
         return sql.query(self._store, query, failed=failed)
+
+    def _snapshot(self, asset: str, partitions: Sequence[str] | None) -> Snapshot:
+        snapshot = open_snapshot(self._store, asset, partitions)
+        warn_if_outdated(self._store, self._config_file, snapshot.manifests, whole=partitions is None)
+        return snapshot
+
+    def _loader(
+        self,
+        assets: Sequence[str],
+        make_samples: Callable[..., Any],
+        settings: dict[str, Any],
+        batch_size: int,
+        *,
+        partitions: str | Sequence[str] | None = None,
+        split: str = "train",
+        weights: Mapping[str, float] | None = None,
+        seed: int = 0,
+        epochs: int | None = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> Loader:
+        """A loader over the first of `assets` that is built for all the partitions, or else over the last."""
+        from data_assets.loading.loader import Loader
+        from data_assets.loading.mixing import quotas
+        from data_assets.loading.samples import Order
+        from data_assets.loading.shares import share_of
+
+        share, names = share_of(batch_size, rank, world_size, epochs), partition_names(partitions)
+        positive = None if weights is None else positive_weights(weights, names)
+        names = list(positive) if positive else names
+        order = Order(split, whole_number("seed", seed, 0), positive)
+        settings |= {"split": split, "seed": order.seed, "partitions": names and digest(names)[:12]}
+        settings["weights"] = digest(quotas(list(positive.values())))[:12] if positive else None
+        asset = next((asset for asset in assets[:-1] if covers(self._store, asset, assets[-1], names)), assets[-1])
+        return Loader(self._snapshot(asset, names), names, make_samples, order, share, settings)

@@ -1,0 +1,178 @@
+"""Rows for `patch_batches`: the token before, then as many whole patches as fit in `seq_len` and `max_bytes`.
+
+Where a row ends depends on all the rows before it. So a stream is cut into segments of a fixed number of patches, and
+rows start afresh in each. A reader then needs only a bookmark: a segment, and the number of its first row.
+"""
+
+import base64
+import zlib
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_assets.entropy.tokens import EOS
+from data_assets.loading.documents import Column, Documents
+from data_assets.loading.samples import Order, Samples
+from data_assets.loading.shuffling import Integers, Stream
+from data_assets.loading.snapshot import Snapshot, input_of
+from data_assets.loading.vocabularies import byte_column
+
+_SEGMENT_ROWS = 64  # At the least. Each segment may end with a short row.
+_SEGMENT_PATCHES = 1 << 15
+_COUNTED_SEGMENTS = 64
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Places are counted in byte tokens from the segment's start."""
+
+    documents: Integers
+    bounds: Integers  # Where each document starts, the first perhaps before 0, and where the segment ends.
+    lengths: NDArray[np.int32]
+    cuts: list[tuple[int, int]]  # The patch and the place at which each row's targets start, and then the end.
+
+
+@dataclass(frozen=True)
+class Cutter:
+    """Cuts segments into rows, reading patch lengths alone."""
+
+    column: Column
+    counts: NDArray[np.int32]
+    extra_tokens: int
+    patches: int  # To a row, not counting the token before.
+    max_bytes: int
+
+    @property
+    def segment_size(self) -> int:
+        return self.patches * max(_SEGMENT_ROWS, _SEGMENT_PATCHES // self.patches)
+
+    def segment(self, stream: Stream, cycle: int, index: int) -> Segment:
+        # The first segment has one patch more: the stream's first token is no target, and is mostly a patch alone.
+        pieces = stream.cut(cycle, index * self.segment_size + bool(index), (index + 1) * self.segment_size + 1)
+        documents, begins, ends = pieces.T
+        lengths, firsts = self.column.read(pieces), np.cumsum(np.append(0, ends - begins))
+        lengths[firsts[1:][ends == self.counts[documents]] - 1] -= self.extra_tokens
+        bounds = np.cumsum(np.append(0, np.add.reduceat(lengths, firsts[:-1], dtype=np.int64)))
+        bounds[0] = -int(self.column.stored(documents[0])[: begins[0]].sum(dtype=np.int64))
+        start = int(index == 0)
+        lengths[0] -= start
+        if not lengths.all():
+            lengths = lengths[lengths > 0]
+        if lengths.max(initial=0) > self.max_bytes:
+            whole = (lengths - 1) // self.max_bytes
+            rests, lengths = lengths - whole * self.max_bytes, np.full((whole + 1).sum(), self.max_bytes, np.int32)
+            lengths[np.cumsum(whole + 1) - 1] = rests
+
+        places, cuts = np.cumsum(lengths, dtype=np.int64), [(0, start)]
+        while (patch := cuts[-1][0]) < len(lengths):
+            stop, limit = min(patch + self.patches, len(lengths)), cuts[-1][1] - start + self.max_bytes
+            if places[stop - 1] > limit:
+                stop = int(places.searchsorted(limit, "right"))
+            cuts.append((stop, start + int(places[stop - 1])))
+        return Segment(documents, bounds, lengths, cuts)
+
+
+class Walk:
+    """A stream's rows, numbered through its cycles. It goes forward from a bookmark, and back as far as that."""
+
+    def __init__(self, cutter: Cutter, stream: Stream, segment: int = 0, first_row: int = 0) -> None:
+        self._cutter, self._stream, self._base = cutter, stream, segment
+        self.per_cycle = -((1 - stream.size) // cutter.segment_size) or 1  # Segments.
+        self._first_rows = [first_row]
+        self._recent: dict[int, Segment] = {}
+
+    def segment(self, number: int) -> Segment:
+        if number not in self._recent:
+            segment = self._cutter.segment(self._stream, *divmod(number, self.per_cycle))
+            self._recent = dict(list(self._recent.items())[-1:]) | {number: segment}
+        return self._recent[number]
+
+    def reach(self, stop: int, segments: float = np.inf) -> int:
+        """`stop`, or the number of rows in the first `segments` if that is less."""
+        firsts = self._first_rows
+        while firsts[-1] < stop and (number := self._base + len(firsts) - 1) < segments:
+            firsts.append(firsts[-1] + len(self.segment(number).cuts) - 1)
+        return min(stop, firsts[int(max(0, min(len(firsts) - 1, segments - self._base)))])
+
+    def locate(self, row: int) -> tuple[int, int]:
+        """Its segment, and how many rows of that come before it."""
+        self.reach(row + 1)
+        index = bisect_right(self._first_rows, row) - 1
+        return self._base + index, row - self._first_rows[index]
+
+
+class PatchRows(Samples):
+    def __init__(self, snapshot: Snapshot, order: Order, *, seq_len: int, max_bytes: int) -> None:
+        documents = Documents(snapshot, "patches", order.split)
+        column = Column(documents, "patches", "patch_lengths")
+        extra_tokens = input_of(snapshot.store, snapshot.manifests[0], "patcher").report["extra_tokens"]
+        self._cutter = Cutter(column, column.lengths(), extra_tokens, seq_len - 1, max_bytes)
+        self._bytes, self._weighted = byte_column(documents), bool(order.weights)
+        super().__init__(documents, self._cutter.counts, order)
+        self._walks = [Walk(self._cutter, stream) for stream in self.streams]
+
+    def total(self, epochs: int) -> int:
+        raise TypeError("patch_batches has no len(): where a row ends depends on the patches in it")
+
+    def reach(self, stop: int, epochs: int) -> int:
+        if self._weighted:
+            return min(stop, epochs * self._weighted_epoch)
+        return self._walks[0].reach(stop, epochs * self._walks[0].per_cycle)
+
+    @cached_property
+    def _weighted_epoch(self) -> int:
+        """The rows of an epoch without weights: counted if it is short, and else scaled up from its start."""
+        walk = Walk(self._cutter, self.whole)
+        rows = walk.reach(2**62, min(walk.per_cycle, _COUNTED_SEGMENTS))
+        return max(rows, rows * self.whole.size // (_COUNTED_SEGMENTS * self._cutter.segment_size + 1))
+
+    def bookmarks(self, position: int) -> str:
+        places = [walk.locate(row) for walk, row in zip(self._walks, self.mix.taken(position).tolist(), strict=True)]
+        by_byte = np.array(places, "<u8").view(np.uint8).T  # Most of these rows are zeros.
+        return base64.b85encode(zlib.compress(by_byte.tobytes(), 9)).decode()
+
+    def restore(self, position: int, bookmarks: str) -> None:
+        places = [[0, 0]] * len(self.streams)
+        if bookmarks:
+            by_byte = np.frombuffer(zlib.decompress(base64.b85decode(bookmarks)), np.uint8).reshape(16, -1)
+            places = by_byte.T.copy().view("<u8").tolist()
+        self._walks = [
+            Walk(self._cutter, stream, segment, row - before)
+            for stream, row, (segment, before) in zip(
+                self.streams, self.mix.taken(position).tolist(), places, strict=True
+            )
+        ]
+
+    def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
+        width = self._cutter.max_bytes
+        x, y = np.zeros((2, rows, width), np.int64)
+        lengths = np.zeros((rows, self._cutter.patches + 1), np.int64)
+        lengths[:, 0], lengths[count:, 1] = 1, width
+        for stream, start, places in self.mix.runs(first, count):
+            while len(places):
+                number, row = self._walks[stream].locate(start)
+                segment = self._walks[stream].segment(number)
+                cuts = segment.cuts[row : row + len(places) + 1]
+                before = cuts[0][1] - 1
+                tokens = self._tokens(segment, before, cuts[-1][1])
+                for place, (patch, begin), (stop, end) in zip(places.tolist(), cuts, cuts[1:], strict=False):
+                    x[place, : end - begin] = tokens[begin - before - 1 : end - before - 1]
+                    y[place, : end - begin] = tokens[begin - before : end - before]
+                    lengths[place, 1 : stop - patch + 1] = segment.lengths[patch:stop]
+                    lengths[place, stop - patch] += width - (end - begin)
+                start, places = start + len(cuts) - 1, places[len(cuts) - 1 :]
+        return {"x": x, "y": y, "mask": y != 0, "patch_lengths": lengths}
+
+    def _tokens(self, segment: Segment, start: int, stop: int) -> NDArray[np.int32]:
+        if start < segment.bounds[0]:  # The token before a document is the last one's EOS.
+            return np.append(np.int32(EOS), self._tokens(segment, start + 1, stop))
+        low, high = segment.bounds.searchsorted([start + 1, stop]).tolist()
+        bounds = segment.bounds[low - 1 : high + 1]
+        pieces = np.empty((len(bounds) - 1, 3), np.int64)
+        pieces[:, 0], pieces[:, 1], pieces[:, 2] = segment.documents[low - 1 : high], 0, np.diff(bounds)
+        pieces[0, 1], pieces[-1, 2] = start - bounds[0], stop - bounds[-2]
+        return self._bytes.read(pieces)

@@ -1,0 +1,75 @@
+"""The one sampling mechanism: a numbered sequence of samples, any of which can be read without those before it.
+
+Without weights, all documents form one stream. With weights, each partition is a stream and a `Mix` interleaves their
+rows. A stream starts over, in a new order, whenever it runs out. Subclasses say how a stream is cut into rows; ranks,
+workers and batch sizes only decide who reads which numbers.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_assets.errors import UserError
+from data_assets.loading.documents import Documents
+from data_assets.loading.mixing import Mix
+from data_assets.loading.shuffling import Integers, Stream, shuffle_key
+
+IGNORED = -100  # PyTorch's `ignore_index`.
+
+
+@dataclass(frozen=True)
+class Order:
+    """What decides the order, beside the data and how it is cut into rows."""
+
+    split: str
+    seed: int
+    weights: dict[str, float] | None  # Positive, and in order of partition.
+    epoch: int = 0  # From `set_epoch`.
+
+
+class Samples(ABC):
+    batched: ClassVar[bool] = True  # Otherwise a sample is a record, and none is made up to fill the last step.
+    per_epoch: int
+
+    def __init__(self, documents: Documents, sizes: NDArray[np.int32], order: Order) -> None:
+        self.key = shuffle_key(order.seed, order.epoch)
+        self.whole = Stream(sizes, range(len(documents)), self.key)
+        self.streams = [
+            Stream(sizes, documents.partitions[name], shuffle_key(self.key, name)) for name in order.weights or ()
+        ] or [self.whole]
+        self.mix = Mix(list(order.weights.values()) if order.weights else [1])
+        for name, stream in zip(order.weights or [None], self.streams, strict=True):
+            if not stream.size:
+                owner = f"partition {name!r} has a weight but" if name else "the chosen partitions have"
+                raise UserError(f"{owner} nothing to serve in split {order.split!r}")
+
+    @abstractmethod
+    def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
+        """`count` samples from `first` on, as arrays of `rows` rows. The rows left over are masked."""
+
+    def total(self, epochs: int) -> int:
+        return epochs * self.per_epoch
+
+    def reach(self, stop: int, epochs: int) -> int:
+        """`stop`, or the total if that is less."""
+        return min(stop, self.total(epochs))
+
+    def bookmarks(self, position: int) -> str:
+        """What else a state needs for `restore` to find this position at once."""
+        return ""
+
+    def restore(self, position: int, bookmarks: str) -> None:  # noqa: B027
+        """Prepare to read from `position` on."""
+
+    def spans(self, first: int, count: int, rows: Sequence[int]) -> Iterator[tuple[int, int, int, Integers]]:
+        """The samples as runs that stay in one cycle, of `rows[stream]`: the stream, cycle, first row and places."""
+        for stream, start, places in self.mix.runs(first, count):
+            cycle, row = divmod(start, rows[stream])
+            while (left := rows[stream] - row) < len(places):
+                yield stream, cycle, row, places[:left]
+                cycle, row, places = cycle + 1, 0, places[left:]
+            yield stream, cycle, row, places

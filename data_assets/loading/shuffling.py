@@ -1,0 +1,103 @@
+"""A shuffled run of documents that can be entered anywhere.
+
+The shuffle is a keyed Feistel permutation, so it takes no memory and owes nothing to NumPy's generators, whose streams
+may change between releases. Saved states depend on it: raise `state.FORMAT` with any change to the order.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from data_assets.store.hashing import digest
+
+Integers = NDArray[np.int64]
+Pieces = NDArray[np.int64]  # A row for each piece: a document's number, and where in it the piece begins and ends.
+
+_STRIDE = 64  # Documents between the places at which a running total is kept.
+
+
+def shuffle_key(*decided_by: object) -> int:
+    return int(digest(*decided_by)[:15], 16)
+
+
+class Stream:
+    """Documents end to end, in a new order each cycle. `sizes` are in any unit: tokens, patches or rows."""
+
+    def __init__(self, sizes: NDArray[np.int32], documents: range, key: int) -> None:
+        self._sizes, self._first, self._key = sizes[documents.start : documents.stop], documents.start, key
+        self.size = int(self._sizes.sum(dtype=np.int64))
+        self._shuffles: dict[int, tuple[int, Integers]] = {}
+
+    def cut(self, cycle: int, start: int, stop: int) -> Pieces:
+        """The pieces that make up `start:stop` of a cycle."""
+        if cycle not in self._shuffles:
+            key = shuffle_key(self._key, cycle)
+            self._shuffles = dict(list(self._shuffles.items())[-1:]) | {cycle: (key, _totals(self._sizes, key))}
+        key, totals = self._shuffles[cycle]
+        return _cut(self._sizes, key, totals, self._first, start, min(stop, self.size))
+
+
+def permutation(count: int, key: int) -> Integers:
+    return Stream(np.ones(count, np.int32), range(count), key).cut(0, 0, count)[:, 0]
+
+
+@njit(cache=True)
+def _half_bits(count: int) -> int:
+    bits = 3
+    while 1 << 2 * bits < count:
+        bits += 1
+    return bits
+
+
+@njit(cache=True)
+def _shuffled(index: int, count: int, bits: int, key: int) -> int:
+    """Which of `count` things comes at `index`."""
+    while True:
+        left, right = index >> bits, index & (1 << bits) - 1
+        for turn in range(4):
+            mixed = np.uint64(key + (turn << 40) + right) * np.uint64(0xBF58476D1CE4E5B9)
+            mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0x94D049BB133111EB)
+            left, right = right, left ^ np.int64(mixed >> np.uint64(64 - bits))  # type: ignore[assignment]
+        index = left << bits | right
+        if index < count:
+            return index
+
+
+@njit(cache=True)
+def _totals(sizes: NDArray[np.int32], key: int) -> Integers:
+    """How much comes before every `_STRIDE`th document."""
+    count, bits, total = len(sizes), _half_bits(len(sizes)), 0
+    totals = np.empty((count + _STRIDE - 1) // _STRIDE, np.int64)
+    for index in range(count):
+        if index % _STRIDE == 0:
+            totals[index // _STRIDE] = total
+        total += sizes[_shuffled(index, count, bits, key)]
+    return totals
+
+
+@njit(cache=True)
+def last_at_most(ascending: Integers, value: int) -> int:
+    """As `np.searchsorted`, which takes Numba a second to compile."""
+    low, high = 0, len(ascending)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if ascending[middle] <= value else (low, middle)
+    return low
+
+
+@njit(cache=True)
+def _cut(sizes: NDArray[np.int32], key: int, totals: Integers, first: int, start: int, stop: int) -> Pieces:
+    count, bits = len(sizes), _half_bits(len(sizes))
+    low, high = last_at_most(totals, start), last_at_most(totals, stop) + 1
+    pieces = np.empty(((high - low) * _STRIDE, 3), np.int64)
+    index, at, found = low * _STRIDE, totals[low], 0
+    while at < stop:
+        document = _shuffled(index, count, bits, key)
+        size = np.int64(sizes[document])
+        if size and at + size > start:
+            pieces[found, 0] = first + document
+            pieces[found, 1] = start - at if start > at else 0
+            pieces[found, 2] = size if at + size < stop else stop - at
+            found += 1
+        index, at = index + 1, at + size
+    return pieces[:found]

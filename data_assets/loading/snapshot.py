@@ -1,0 +1,82 @@
+"""The manifests that a reader has open, and finding them again from their name alone.
+
+A snapshot's name is the XOR of its manifests' ids. To reopen one, the asset's refs are played forward through their
+recorded changes until the name matches, so nothing is written and a name's size does not depend on the partitions.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import xor
+from pathlib import Path
+
+from data_assets.errors import UserError
+from data_assets.store.layout import Store
+from data_assets.store.leases import Lease
+from data_assets.store.manifests import LostManifestError, Manifest, Part
+from data_assets.store.snapshots import kind_of, require_one_fit, served
+
+
+class Snapshot:
+    """One asset's manifests, in order of partition. `gc` spares them and their inputs while this lives."""
+
+    def __init__(self, store: Store, manifests: Sequence[Manifest]) -> None:
+        self.store, self.manifests, self.asset = store, manifests, manifests[0].asset
+        self.name = f"{_combine(manifest.id for manifest in manifests):032x}"
+        self.lease = Lease(store.manifests.path(manifest.id) for manifest in manifests)
+        self._by_kind = {kind_of(self.asset): manifests}
+
+    def has(self, kind: str) -> bool:
+        return kind in self._by_kind or all(kind in map(kind_of, m.recipe.inputs) for m in self.manifests)
+
+    def of(self, kind: str) -> Sequence[Manifest]:
+        """Each partition's manifest of this kind: the snapshot's own, or the input that it records."""
+        if kind not in self._by_kind:
+            manifests = [input_of(self.store, manifest, kind) for manifest in self.manifests]
+            require_one_fit(self.store, manifests)
+            self._by_kind[kind] = manifests
+        return self._by_kind[kind]
+
+    def path(self, part: Part, role: str) -> Path:
+        path = self.store.objects.path(file := part.files[role])
+        if not self.store.objects.holds(file):
+            raise UserError(f"{path}, a file of {role}, is missing or damaged. Run `data-assets build` to repair it.")
+        return path
+
+
+def input_of(store: Store, manifest: Manifest, kind: str) -> Manifest:
+    return store.manifests.read(next(id_ for asset, id_ in manifest.recipe.inputs.items() if kind_of(asset) == kind))
+
+
+def open_snapshot(store: Store, asset: str, partitions: Sequence[str] | None) -> Snapshot:
+    # Refs are read one by one. While a build publishes, only two equal readings show a moment that really was.
+    manifests = served(store, asset, partitions)
+    while manifests != (manifests := served(store, asset, partitions)):
+        pass
+    if not manifests:
+        raise UserError(f"{asset} is not built. Run `data-assets build --select {asset}`.")
+    return Snapshot(store, manifests)
+
+
+def reopen_snapshot(store: Store, asset: str, partitions: Sequence[str] | None, name: str) -> Snapshot:
+    gone = f"the data that this state was taken on ({asset}, snapshot {name}) is not in {store.root}"
+    changes = [
+        (when, str(node.partition), manifest_id)
+        for node, ref in store.refs.all(asset).items()
+        if not partitions or node.partition in partitions
+        for when, manifest_id in zip([0, *ref.history.values()], [*ref.history, ref.current], strict=True)
+    ]
+    ids: dict[str, str | None] = {}
+    combined = 0
+    for _, partition, manifest_id in sorted(changes, key=lambda change: change[0]):
+        combined ^= _combine([ids.get(partition), manifest_id])
+        ids[partition] = manifest_id
+        if f"{combined:032x}" == name:
+            try:
+                return Snapshot(store, [store.manifests.read(id_) for _, id_ in sorted(ids.items()) if id_])
+            except (LostManifestError, FileNotFoundError) as error:
+                raise UserError(f"{gone} any more: {error}. `gc` may have deleted it.") from None
+    raise UserError(f"{gone}. It is from another store, or `gc` has deleted it.")
+
+
+def _combine(manifest_ids: Iterable[str | None]) -> int:
+    return reduce(xor, (int(manifest_id, 16) for manifest_id in manifest_ids if manifest_id), 0)

@@ -1,0 +1,86 @@
+"""A loader's position as a small JSON object, and passing it to workers that are already running."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import torch
+
+from data_assets.errors import UserError
+
+FORMAT = 1  # Raise it with any change to the order of samples.
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_NOTICE_BYTES = 1 << 16
+
+
+class State(msgspec.Struct, frozen=True):
+    format: int
+    settings: dict[str, Any]  # All that decides the order. Partitions and weights are there as digests.
+    asset: str
+    snapshot: str
+    epoch: _Count = 0
+    sample: _Count = 0  # How many samples all ranks together have taken.
+    bookmarks: str = ""
+    # In the state of one worker among several: its id, their number, the batch size and the world size.
+    worker: list[int] | None = None
+
+
+def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
+    try:
+        state = msgspec.convert(given, State)
+    except msgspec.ValidationError as error:
+        raise UserError(f"this is not the state of a data-assets loader: {error}") from None
+    if state.format != FORMAT:
+        raise UserError(f"this state has format {state.format}, and this release orders samples by format {FORMAT}")
+    different = [name for name in settings if state.settings.get(name) != settings[name]]
+    if different:
+        details = (
+            f"other {name}"
+            if name in ("partitions", "weights")
+            else f"{name}={state.settings.get(name)!r}, not {settings[name]!r}"
+            for name in (["loader"] if "loader" in different else different)
+        )
+        raise UserError(f"this state was taken with {'; '.join(details)}")
+    return state
+
+
+class Use(IntEnum):
+    """Who reads a loader's batches."""
+
+    OWNER = 0
+    WORKERS = 1
+    RESTORED_WORKERS = 2  # Each has loaded a state that the owner has not seen.
+
+
+class Noticeboard:
+    """Memory that a loader shares with its copies in `DataLoader` workers."""
+
+    def __init__(self) -> None:
+        self._numbers = torch.zeros(3, dtype=torch.int64).share_memory_()  # The use, a notice's number, its size.
+        self._notice = torch.zeros(_NOTICE_BYTES, dtype=torch.uint8).share_memory_()
+        self._seen = 0
+
+    @property
+    def use(self) -> Use:
+        return Use(int(self._numbers[0]))
+
+    @use.setter
+    def use(self, use: Use) -> None:
+        self._numbers[0] = int(use)
+
+    def post(self, start: State) -> None:
+        data = msgspec.json.encode(start)
+        self._notice.numpy()[: len(data)] = np.frombuffer(data, np.uint8)
+        self._seen += 1
+        self._numbers.numpy()[:] = Use.OWNER, self._seen, len(data)
+
+    def news(self) -> State | None:
+        """The start that the owner has posted since this copy was made or last looked."""
+        _, number, size = self._numbers.tolist()
+        if number == self._seen:
+            return None
+        self._seen = number
+        return msgspec.json.decode(self._notice.numpy()[:size].tobytes(), type=State)

@@ -1,0 +1,74 @@
+from itertools import islice
+
+import pytest
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from data_assets.errors import UserError
+from tests.support.loading import KINDS, loader_of, samples_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
+
+
+def small(store, kind="patch_batches", batch_size=60, **options):
+    return loader_of(store, kind, batch_size, partitions=["code", "digits"], **options)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_workers_give_the_same_order_and_resume_with_other_ranks_and_workers(store, kind):
+    expected = samples_of(small(store, kind))
+    first = small(store, kind, 5)
+    seen = list(islice(DataLoader(first, batch_size=None, num_workers=3, multiprocessing_context="fork"), 4))
+    with pytest.raises(UserError, match="batches_consumed"):
+        first.state_dict()
+    ranks = [small(store, kind, 30, rank=rank, world_size=2) for rank in range(2)]
+    for loader in ranks:
+        loader.load_state_dict(first.state_dict(batches_consumed=4))
+    steps = zip(*(list(DataLoader(loader, batch_size=None, num_workers=2)) for loader in ranks), strict=True)
+    assert samples_of([*seen, *(batch for step in steps for batch in step)]) == expected
+
+
+@pytest.mark.slow
+def test_spawned_workers_resume(store):
+    loader = small(store)
+    expected = samples_of(loader)
+    loader.load_state_dict(loader.state_dict(batches_consumed=1))
+    assert (
+        samples_of(DataLoader(loader, batch_size=None, num_workers=2, multiprocessing_context="spawn")) == expected[60:]
+    )
+    with pytest.raises(UserError, match="batches_consumed"):
+        loader.state_dict()
+
+
+def test_persistent_workers_follow_a_new_epoch_and_a_loaded_state(store):
+    loader, alone = small(store), small(store)
+    batches = DataLoader(loader, batch_size=None, num_workers=2, persistent_workers=True)
+    first = samples_of(batches)
+    state = loader.state_dict(batches_consumed=1)
+    for each in (loader, alone):
+        each.set_epoch(1)
+    assert samples_of(batches) == samples_of(alone) != first
+    loader.load_state_dict(state)
+    assert samples_of(batches) == first[60:]
+
+
+@pytest.mark.parametrize("workers", [0, 1, 2])
+def test_a_stateful_data_loader_resumes_and_its_next_pass_is_whole(store, workers):
+    def stateful(batch_size=60):
+        return StatefulDataLoader(small(store, batch_size=batch_size), batch_size=None, num_workers=workers)
+
+    expected, first, second = samples_of(small(store)), stateful(), stateful()
+    seen = list(islice(first, 3))
+    second.load_state_dict(state := first.state_dict())
+    assert samples_of([*seen, *second]) == expected
+    (third := stateful()).load_state_dict(second.state_dict())
+    assert samples_of(second) == samples_of(third) == expected
+
+    (other := stateful(batch_size=50)).load_state_dict(state)
+    if workers < 2:
+        assert samples_of([*seen, *other]) == expected
+    else:
+        with pytest.raises(UserError, match="batch_size=60"):
+            list(other)
+        with pytest.raises(UserError, match="StatefulDataLoader"):
+            second.dataset.state_dict(batches_consumed=1)
