@@ -17,7 +17,8 @@ from data_assets.entropy.tokens import VOCAB_SIZE
 
 # The fused matrices, and the stored ones that each is stacked from.
 _STACKED = {
-    "qkv": ("attention.wq", "attention.wk", "attention.wv"),
+    # Values first: torch's compiled FlexAttention for the CPU ignores the offset of a view.
+    "vqk": ("attention.wv", "attention.wq", "attention.wk"),
     "out": ("attention.wo",),
     "gate_up": ("feed_forward.w1", "feed_forward.w3"),
     "down": ("feed_forward.w2",),
@@ -30,14 +31,14 @@ class Block(nn.Module):
         super().__init__()
         self.heads = shape.heads
         self.attention_norm = nn.RMSNorm(shape.dim, shape.norm_eps)
-        self.qkv = nn.Linear(shape.dim, 3 * shape.dim, bias=False)
+        self.vqk = nn.Linear(shape.dim, 3 * shape.dim, bias=False)
         self.out = nn.Linear(shape.dim, shape.dim, bias=False)
         self.ffn_norm = nn.RMSNorm(shape.dim, shape.norm_eps)
         self.gate_up = nn.Linear(shape.dim, 2 * shape.ffn_dim, bias=False)
         self.down = nn.Linear(shape.ffn_dim, shape.dim, bias=False)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, attend: Attend, dtype: torch.dtype) -> Tensor:
-        q, k, v = self.qkv(self.attention_norm(x).to(dtype)).unflatten(1, (3, self.heads, -1)).unbind(1)
+        v, q, k = self.vqk(self.attention_norm(x).to(dtype)).unflatten(1, (3, self.heads, -1)).unbind(1)
         x = x + self.out(attend(_rotate(q, cos, sin), _rotate(k, cos, sin), v).flatten(1))
         gate, up = self.gate_up(self.ffn_norm(x).to(dtype)).chunk(2, 1)
         result: Tensor = x + self.down(functional.silu(gate) * up)

@@ -1,0 +1,83 @@
+"""The n-gram model, calibration and patching: `python -m benchmarks.entropy CORPUS [--large CORPUS10]`.
+
+`benchmarks.entropy_gpu` times the transformer.
+"""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import harness
+from benchmarks.harness import print_header, print_row
+from data_assets.pipeline.build import Build
+from data_assets.pipeline.plan import make_plan
+from data_assets.pipeline.project import Project
+from data_assets.store.manifests import Manifest
+
+RULES: list[dict[str, Any]] = [
+    {"target_size": 6},
+    {"target_size": 8},
+    {"monotonicity": True},
+    {"threshold_add": 0.2, "target_size": 6},
+    {"max_patch_length": 8},
+    {"per_partition": True},
+]
+
+
+def build(config: Path, asset: str) -> tuple[float, list[Manifest]]:
+    """Seconds for the engine, with starting its workers, hashing, syncing and checks; and the asset's manifests."""
+    project, started = Project(config), time.perf_counter()
+    with Build(project, make_plan(project, project.nodes([asset]))) as running:
+        states = {outcome.node: outcome.state for outcome in running}
+    if failed := [state.reason for state in states.values() if state.condition != "fresh"]:
+        raise RuntimeError(failed[0])
+    return time.perf_counter() - started, [state.manifest for node, state in states.items() if node.asset == asset]
+
+
+def stages(corpus: Path, rules: list[dict[str, Any]]) -> None:
+    sources = harness.corpus_sources(corpus)
+    with harness.project(sources=sources) as config:
+        megabytes = sum(manifest.counts["bytes"] for manifest in build(config, "byte_shards")[1]) / 1e6
+        print_header([f"File to file, {megabytes:,.0f} MB", "Seconds", "MB/s", "Target"])
+        for asset, target in {"entropy_model": "", "patcher": "", "entropies": 50, "patches": 250}.items():
+            seconds, _ = build(config, asset)
+            print_row(asset, seconds, megabytes / seconds if target else "", target)
+        print_header(["patches", "Mean size", "Off target (3% at most)", "Farthest partition"])
+        for rule in [{}, *rules]:
+            harness.write_config(config.parent, sources=sources, patches=rule)
+            tokens, patches = np.array(
+                [[m.counts["tokens"], m.counts["patches"]] for m in build(config, "patches")[1]]
+            ).T
+            size, target = float(tokens.sum() / patches.sum()), rule.get("target_size", 4.5)
+            farthest = max(tokens / patches / target - 1, key=abs)
+            print_row(f"`{json.dumps(rule)}`", size, f"{size / target - 1:+.1%}", f"{farthest:+.1%}")
+
+
+def main() -> None:
+    parts = ["kernels", "stages", "agreement"]
+    parser = harness.parser(__doc__)
+    parser.add_argument("--large", type=lambda text: Path(text).absolute())
+    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    parser.add_argument("--train-seconds", type=float, default=30, help="for the transformer that is compared with")
+    parser.add_argument("--save-transformer", type=Path, help="for `benchmarks.entropy_gpu --model`")
+    arguments = parser.parse_args()
+    if {"kernels", "agreement"} & {*arguments.only}:
+        from benchmarks import entropy_models as models  # Not above: each worker of a build imports this module.
+
+        fitted, unseen = models.read_samples(arguments.corpus)
+        model = models.quality(fitted, unseen)
+        if "kernels" in arguments.only:
+            models.kernels(model, unseen)
+        if "agreement" in arguments.only:
+            models.agreement(model, fitted, unseen, arguments.train_seconds, arguments.save_transformer)
+    if "stages" in arguments.only:
+        stages(arguments.corpus, RULES)
+    if arguments.large:
+        stages(arguments.large, [])
+
+
+if __name__ == "__main__":
+    main()

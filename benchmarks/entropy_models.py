@@ -1,0 +1,112 @@
+"""The parts of `benchmarks.entropy` that run in memory: the n-gram model, patching, and a transformer to compare."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.entropy_gpu import Entropies, boundary_f1, first_megabytes, read_documents
+from benchmarks.harness import print_header, print_row, timed
+from data_assets.entropy.calibration import Scored, calibrate, mean_size
+from data_assets.entropy.lookup import LookupTable
+from data_assets.entropy.models import save_transformer
+from data_assets.entropy.ngram import NgramModel, fit_ngram
+from data_assets.entropy.rules import PatchRule, patch_lengths
+from data_assets.entropy.runtime import choose_runtime
+from data_assets.entropy.scoring import TransformerScorer
+from data_assets.entropy.sizes import SIZES
+from data_assets.entropy.tokens import Column, column_of, row_ranges, token_offsets
+from data_assets.entropy.training import Trainer
+from data_assets.pipeline.hardware import usable_cores
+
+
+def calibrated(column: Column, entropies: Entropies, size: float = 4.5) -> PatchRule:
+    return PatchRule(threshold=calibrate(PatchRule(), [Scored(column, entropies, 1)], size)[0])
+
+
+def quality(fitted: Column, documents: list[bytes]) -> NgramModel:
+    unseen = column_of(documents)
+    seconds, (model, table) = timed(lambda: (model := fit_ngram(*fitted), LookupTable(model.table())))
+    rule = calibrated(unseen, table.entropies(*unseen))
+    sizes = [mean_size(rule, [Scored(column, table.entropies(*column), 1)]) for column in (fitted, unseen)]
+    print_header(["n-gram model on 32 MB of python and prose", "Measured", "Target"])
+    print_row("Seconds to fit", seconds, "")
+    print_row("Held-out bits per byte", model.bits_per_byte(*unseen), "2.2 or less")
+    print_row("Mean patch size, fitted against unseen", f"{sizes[0] / sizes[1] - 1:+.1%}", "within 5%")
+    return model
+
+
+def on_every_core(work: Callable[[Column, slice], object], column: Column) -> float:
+    """MB a second, over slices of the column. `work` is also told where their tokens lie."""
+    text, offsets = column
+    bounds = token_offsets(offsets)
+    slices = [((text, offsets[a : b + 1]), slice(bounds[a], bounds[b])) for a, b in row_ranges(offsets, 8_000_000)]
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        return len(text) / 1e6 / min(timed(lambda: [*threads.map(work, *zip(*slices, strict=True))])[0] for _ in "123")
+
+
+def one_at_a_time(column: Column, entropies: Entropies, threshold: float) -> float:
+    """MB a second for the usual way to patch: each document's entropies as a tensor, and its lengths as a list."""
+    bounds = token_offsets(column[1])[:2000]
+    started = time.perf_counter()
+    for start, stop in pairwise(bounds):
+        starts = (torch.tensor(entropies[start + 1 : stop - 1]) > threshold).nonzero()[:, 0] + 2
+        torch.cat([torch.tensor([0, 1]), starts, torch.tensor([stop - start])]).diff().tolist()
+    return bounds[-1] / 1e6 / (time.perf_counter() - started)
+
+
+def kernels(model: NgramModel, documents: list[bytes]) -> None:
+    unseen = column_of(documents)
+    table, text = LookupTable(model.table()), unseen[0]
+    chinese = "".join(map(chr, 0x4E00 + np.random.default_rng(0).zipf(1.3, 10_000) % 20_000)).encode()
+    inputs = {
+        "unseen python and prose": unseen,
+        "100-byte documents": (text, np.arange(0, len(text) + 1, 100)),
+        "50 MB documents": (np.resize(text, 100_000_000), np.arange(3) * 50_000_000),
+        "Chinese characters, never seen": column_of([chinese] * 1500),
+    }
+    rule = calibrated(unseen, table.entropies(*unseen))
+    print_header(["In memory, MB/s", "Scoring", "Patching", "Patching a document at a time, one core"])
+    for name, column in inputs.items():
+        entropies = table.entropies(*column)
+        scoring = on_every_core(lambda part, _: table.entropies(*part), column)
+        patching = on_every_core(lambda part, at, e=entropies: patch_lengths(rule, *part, e[at]), column)
+        print_row(name, scoring, patching, one_at_a_time(column, entropies, rule.threshold))
+
+
+def agreement(model: NgramModel, fitted: Column, unseen: list[bytes], seconds: float, save: Path | None) -> None:
+    size, runtime = SIZES["tiny"], choose_runtime()
+    for steps in (1, 10):  # The first warms up.
+        spent, _ = timed(Trainer(fitted, size.shape, replace(size.schedule, steps=steps), 0, runtime).train)
+    schedule = replace(size.schedule, steps=int(seconds / spent * steps) + 1)
+    spent, weights = timed(Trainer(fitted, size.shape, schedule, 0, runtime).train)
+    if save:
+        save_transformer(size.shape, weights, save)
+    scorer, column = TransformerScorer(size.shape, weights, runtime), column_of([each[:3000] for each in unseen[:100]])
+    theirs, ours = scorer.entropies(*column), LookupTable(model.table()).entropies(*column)
+    print_header([f"On {len(column[0]):,} unseen bytes", "Bits per byte"])
+    print_row(f"`tiny` transformer, {schedule.steps} steps in {spent:.0f} s", scorer.bits_per_byte(*column))
+    print_row("n-gram model", model.bits_per_byte(*column))
+    print_header(["Boundaries against the transformer's, at equal mean size", "Mean size", "F1"])
+    space = patch_lengths(PatchRule("space"), *column)[0]
+    static = patch_lengths(PatchRule("static", size=4), *column)[0]
+    by_ngram = [
+        patch_lengths(calibrated(column, ours, s), *column, ours)[0] for s in (4.5, space.mean(), static.mean())
+    ]
+    cuttings = zip(["n-gram"] * 3 + ["space", "static"], [*by_ngram, space, static], strict=True)
+    for name, lengths in sorted(cuttings, key=lambda cutting: cutting[1].mean()):
+        wanted = patch_lengths(calibrated(column, theirs, lengths.mean()), *column, theirs)[0]
+        print_row(name, float(lengths.mean()), boundary_f1(lengths, wanted))
+
+
+def read_samples(corpus: Path) -> tuple[Column, list[bytes]]:
+    """32 MB of python and prose to fit on, and the rest."""
+    documents = read_documents(corpus / "python") + read_documents(corpus / "prose")
+    documents = [documents[index] for index in np.random.default_rng(0).permutation(len(documents))]
+    fitted = first_megabytes(documents, 32)
+    return fitted, documents[len(fitted[1]) :]
