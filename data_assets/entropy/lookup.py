@@ -3,6 +3,7 @@
 A context is up to `ORDER` tokens of 9 bits each, the newest lowest, with BOS repeated before a document's start. No
 token in one is 0, so contexts of all lengths share one table. A slot holds the whole context above the entropy's
 float16 bits, so a lookup is never wrong. A context that is absent backs off to the one without its oldest token.
+Collisions go to the next free slot, and mark the ones they pass over, so that nearly every lookup ends at its first.
 """
 
 from typing import Any
@@ -19,9 +20,10 @@ TOKEN_BITS = 9
 
 _CONTEXT_MASK = (1 << ORDER * TOKEN_BITS) - 1
 _START = sum(BOS << age * TOKEN_BITS for age in range(ORDER))
-_EMPTY = -1
+_EMPTY = _CONTEXT_MASK << 16
+_PASSED_OVER = 1 << 15  # The sign bit, which no entropy needs.
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
-_BLOCK_TOKENS = 2048
+_BLOCK_TOKENS = 1024
 
 Keys = NDArray[np.int64]
 
@@ -33,14 +35,13 @@ class LookupTable:
     def entropies(self, text: Text, offsets: Offsets, progress: Progress = unwatched) -> NDArray[np.float16]:
         bits = np.empty(token_offsets(offsets)[-1], np.uint16)
         text, offsets = _kernel_column(text, offsets)
-        histories, waiting = np.empty(_BLOCK_TOKENS, np.int64), np.empty((_BLOCK_TOKENS, 3), np.int64)
-        _score(self._table, text, offsets, histories, waiting, bits)
+        _score(self._table, text, offsets, bits, *np.empty((3, _BLOCK_TOKENS), np.int64))
         return bits.view(np.float16)
 
 
 def build_table(contexts: Keys, entropies: NDArray[np.float16]) -> Keys:
     """Earlier contexts are found sooner. The empty context must be among them."""
-    table = np.full(1 << (2 * len(contexts)).bit_length(), _EMPTY, np.int64)
+    table = np.full(1 << (4 * len(contexts)).bit_length(), _EMPTY, np.int64)
     _insert(table, contexts << 16 | entropies.view(np.uint16))
     return table
 
@@ -61,15 +62,16 @@ def _kernel_column(text: Text, offsets: Offsets) -> tuple[Text, Keys]:
 
 @njit(inline="always")
 def _home(context: Any, last_slot: Any) -> Any:
-    return (context * _GOLDEN >> 36) & last_slot
+    return np.uint64((context * _GOLDEN >> 36) & last_slot)  # Unsigned: Numba tests a signed index for being negative.
 
 
 @njit(cache=True)
 def _insert(table: Keys, entries: Keys) -> None:
     last_slot = len(table) - 1
     for entry in entries:
-        slot = _home(entry >> 16, last_slot)
+        slot = np.int64(_home(entry >> 16, last_slot))
         while table[slot] != _EMPTY:
+            table[slot] |= _PASSED_OVER
             slot = (slot + 1) & last_slot
         table[slot] = entry
 
@@ -86,8 +88,10 @@ def _fill_grams(text: Text, offsets: Keys, result: Keys) -> None:
 
 
 @njit(cache=True, nogil=True)
-def _score(table: Keys, text: Text, offsets: Keys, histories: Keys, waiting: Keys, bits: NDArray[np.uint16]) -> None:
-    """A block's lookups advance together, one probe a round and with no branch, so that their cache misses overlap."""
+def _score(
+    table: Keys, text: Text, offsets: Keys, bits: NDArray[np.uint16], contexts: Keys, places: Keys, entries: Keys
+) -> None:
+    """A block's contexts are looked up together, a length at a time, so that their cache misses overlap."""
     last_slot = len(table) - 1
     row, at, history = 0, offsets[0] - 1, _START
     for first in range(0, len(bits), _BLOCK_TOKENS):
@@ -96,31 +100,28 @@ def _score(table: Keys, text: Text, offsets: Keys, histories: Keys, waiting: Key
             if at < offsets[row]:
                 history = _START
             elif at < offsets[row + 1]:
-                history = (history << TOKEN_BITS | text[at] + BYTE_OFFSET) & _CONTEXT_MASK
+                history = history << TOKEN_BITS | text[at] + BYTE_OFFSET
             else:
-                history = (history << TOKEN_BITS | EOS) & _CONTEXT_MASK
+                history = history << TOKEN_BITS | EOS
                 row, at = row + 1, at - 2
             at += 1
-            histories[index] = history
+            contexts[index], places[index] = history, first + index
 
-        left = 0
-        for index in range(count):
-            context = histories[index]
-            entry = table[_home(context, last_slot)]
-            bits[first + index] = entry
-            waiting[left, 0] = index
-            left += entry >> 16 != context
-        for index in range(left):
-            waiting[index, 1], waiting[index, 2] = _CONTEXT_MASK, 0
-        while left:
-            count, left = left, 0
-            for turn in range(count):
-                index, mask, probes = waiting[turn, 0], waiting[turn, 1], waiting[turn, 2]
-                context = histories[index] & mask
-                entry = table[(_home(context, last_slot) + probes) & last_slot]
-                bits[first + index] = entry
-                absent = entry >> 63  # All ones or all zeros.
-                waiting[left, 0] = index
-                waiting[left, 1] = mask >> (TOKEN_BITS & absent)
-                waiting[left, 2] = (probes + 1) & ~absent
-                left += entry >> 16 != context
+        for length in range(ORDER, -1, -1):
+            mask = (1 << length * TOKEN_BITS) - 1
+            for index in range(count):
+                entries[index] = table[_home(contexts[index] & mask, last_slot)]
+            for index in range(count):
+                context, entry = contexts[index] & mask, entries[index]
+                if (entry & _PASSED_OVER) * (entry >> 16 ^ context):  # A product, so that it is one rare branch.
+                    slot = np.int64(_home(context, last_slot))
+                    while entry & _PASSED_OVER and entry >> 16 != context:
+                        slot = (slot + 1) & last_slot
+                        entry = entries[index] = table[slot]
+                bits[np.uint64(places[index])] = entry & ~_PASSED_OVER
+            left = 0
+            for index in range(count):
+                context = contexts[index] & mask
+                contexts[np.uint64(left)], places[np.uint64(left)] = context, places[index]
+                left += entries[index] >> 16 != context
+            count = left

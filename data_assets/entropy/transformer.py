@@ -47,7 +47,7 @@ class Block(nn.Module):
 
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     halves = heads.unflatten(2, (2, -1))
-    return torch.addcmul(halves * cos, halves.flip(2), sin).flatten(2).to(heads.dtype)
+    return torch.addcmul(halves * cos, halves.flip(2), sin).to(heads.dtype).flatten(2)
 
 
 class Transformer(nn.Module):

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -70,6 +71,19 @@ def test_mixed_precision_follows_float32():
     for run in runs:
         run.train()
     assert runs[0].curve != runs[1].curve
+    assert np.array(runs[1].curve) == pytest.approx(np.array(runs[0].curve), abs=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:the entropy model runs uncompiled")
+def test_the_traced_flexattention_step_follows_the_plain_one(monkeypatch):
+    # torch has no kernel for this backward pass on the CPU, but it can trace it and run it unfused.
+    monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *_: None)
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    runs = [trainer(Runtime(dtype=torch.bfloat16, compiled=compiled), batch_size=2) for compiled in (False, True)]
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for run in runs:
+            run.train()
     assert np.array(runs[1].curve) == pytest.approx(np.array(runs[0].curve), abs=0.1)
 
 
