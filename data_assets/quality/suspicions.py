@@ -13,9 +13,11 @@ _USUAL_COMPRESSION = 3.0
 _CONTROL = r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
 # U+FFFD; C1 controls; and the first two bytes of a UTF-8 character read as Latin-1 or Windows-1252.
 _MISREAD = r"[\x{fffd}\x{80}-\x{84}\x{86}-\x{9f}]|[\x{c2}\x{c3}\x{d0}\x{d1}][\x{a0}-\x{bf}]|\x{e2}\x{20ac}"
+# A pattern scans far slower than the rest of a check, so it is spared most of each ASCII document.
 _GARBLED = (
-    f"SELECT id, CASE WHEN regexp_matches(text, '{_CONTROL}') THEN 'binary' ELSE 'mis-decoded' END AS problem "
-    f"FROM kept WHERE regexp_matches(text, '{_CONTROL}|{_MISREAD}')"
+    f"SELECT id, CASE WHEN contains(text, chr(0)) OR regexp_matches(left(text, 1000), '{_CONTROL}') THEN 'binary' "
+    f"WHEN length(text) = bytes THEN NULL WHEN regexp_matches(text, '{_MISREAD}') THEN 'mis-decoded' END AS problem "
+    "FROM kept WHERE problem IS NOT NULL"
 )
 _BYTES_PER_TOKEN = (
     "SELECT id, round(bytes / length, 2) AS bytes_per_token FROM kept JOIN shard_stats USING (id) "
