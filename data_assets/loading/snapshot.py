@@ -63,7 +63,7 @@ def reopen_snapshot(store: Store, asset: str, partitions: Sequence[str] | None, 
         (when, str(node.partition), manifest_id)
         for node, ref in store.refs.all(asset).items()
         if not partitions or node.partition in partitions
-        for when, manifest_id in zip([0, *ref.history.values()], [*ref.history, ref.current], strict=True)
+        for when, manifest_id in ref.changes
     ]
     ids: dict[str, str | None] = {}
     combined = 0
