@@ -1,0 +1,1 @@
+"""Writing a store out in the formats that other trainers read."""

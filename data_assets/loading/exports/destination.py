@@ -1,0 +1,141 @@
+"""The folder or URL that an export goes to.
+
+Files are written in a hidden folder inside it, and moved into place once all are whole. `export.json` lists them, and
+only files listed there are ever replaced.
+"""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from data_assets.errors import UserError
+from data_assets.store.durable import sync, write_atomically
+
+RECORD_NAME = "export.json"
+_DRAFT_PREFIX = ".data-assets-draft-"
+_MADE_BY = "data-assets"
+
+
+class Destination:
+    def __init__(self, location: str) -> None:
+        try:
+            self._fs, root = fsspec.core.url_to_fs(location)
+            self._root: str = root.rstrip("/") or "/"
+            self.folder = Path(root) if isinstance(self._fs, LocalFileSystem) else None
+            self._earlier_export()
+        except (UserError, OSError):
+            raise
+        except Exception as error:  # Each file system has errors of its own, for credentials above all.
+            raise UserError(f"cannot export there: {error}") from None
+        self._draft = f"{self._root}/{_DRAFT_PREFIX}{uuid.uuid4().hex}"
+        self.sizes: dict[str, int] = {}  # Of each file written.
+
+    def url(self, name: str = "") -> str:
+        """Where a file will be."""
+        path = f"{self._root}/{name}".rstrip("/")
+        return path if self.folder else str(self._fs.unstrip_protocol(path))
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        path = f"{self._draft}/{name}"
+        if self.folder:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with self._fs.open(path, "wb") as stream:
+            yield stream
+            self.sizes[name] = stream.tell()
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.open(name) as stream:
+            stream.write(data)
+
+    @contextmanager
+    def publishing(self, record: dict[str, Any]) -> Iterator[None]:
+        """Put what the block writes in place of the earlier export, or leave all as it was."""
+        was_there = self._fs.exists(self._root)
+        self._remove_drafts()
+        try:
+            yield
+            if dict(self._files(self._draft)) != self.sizes:
+                raise UserError(f"another export to {self.url()} has disturbed this one")
+            earlier = self._earlier_export()
+            # From here on a crash leaves files of either export, and the next one must know them as its own.
+            self._record({"complete": False, "files": sorted({*earlier, *self.sizes})})
+            if self.folder:
+                self._move_folders(self.folder, earlier)
+            else:
+                self._copy_objects(earlier)
+            self._record({"complete": True, **record, "files": sorted(self.sizes)})
+        finally:
+            with suppress(OSError):
+                self._remove(self._draft)
+                if self.folder and not was_there:
+                    self.folder.rmdir()  # Only if it is still empty.
+
+    def _earlier_export(self) -> list[str]:
+        """Its files. Refuses a destination that holds any other."""
+        if self._fs.isfile(self._root):
+            raise UserError(f"{self.url()} is a file. Name a new or empty folder.")
+        listed = set()
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+            record = json.loads(self._fs.cat_file(f"{self._root}/{RECORD_NAME}"))
+            listed = {RECORD_NAME, *record["files"]} if record["made_by"] == _MADE_BY else set()
+        found = []
+        for name, _ in self._files(self._root):
+            if name in listed:
+                found.append(name)
+            elif not name.startswith(_DRAFT_PREFIX):
+                raise UserError(f"{self.url()} holds {name}, which no export wrote. Name a new or empty folder.")
+        return [name for name in found if name != RECORD_NAME]
+
+    def _files(self, top: str) -> Iterator[tuple[str, int]]:
+        """Names and sizes, as they are found: a folder named by mistake may be huge."""
+        self._fs.invalidate_cache()
+        for _, _, files in self._fs.walk(top, detail=True, on_error="raise") if self._fs.exists(top) else ():
+            for info in files.values():
+                if name := info["name"][len(top) + 1 :]:
+                    yield name, info["size"]
+
+    def _record(self, record: dict[str, Any]) -> None:
+        data = json.dumps({"made_by": _MADE_BY} | record, indent=2).encode()
+        if self.folder:
+            write_atomically(self.folder / RECORD_NAME, data)
+        else:
+            self._fs.pipe_file(f"{self._root}/{RECORD_NAME}", data)
+
+    def _move_folders(self, folder: Path, earlier: list[str]) -> None:
+        """A split's folder appears whole, in one rename."""
+        draft = Path(self._draft)
+        for path in draft.rglob("*"):
+            sync(path)
+        new = sorted(path.name for path in draft.iterdir())
+        for name in {*new, *(name.partition("/")[0] for name in earlier)}:
+            with suppress(FileNotFoundError):
+                (folder / name).rename(draft / f".replaced-{name}")
+        for name in new:
+            (draft / name).rename(folder / name)
+
+    def _copy_objects(self, earlier: list[str]) -> None:
+        for name in earlier:
+            self._fs.rm_file(f"{self._root}/{name}")
+        for name in self.sizes:  # In the order written, which puts an index after its data.
+            self._fs.cp_file(f"{self._draft}/{name}", f"{self._root}/{name}")
+
+    def _remove_drafts(self) -> None:
+        """Those that killed exports left."""
+        for name in {name.partition("/")[0] for name, _ in self._files(self._root)}:
+            if name.startswith(_DRAFT_PREFIX):
+                self._remove(f"{self._root}/{name}")
+
+    def _remove(self, folder: str) -> None:
+        if self.folder:
+            shutil.rmtree(folder, ignore_errors=True)
+            return
+        for name in dict(self._files(folder)):  # One by one: `rm` would read the path as a glob.
+            self._fs.rm_file(f"{folder}/{name}")

@@ -1,0 +1,83 @@
+"""Choosing what to export, and seeing it through."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from data_assets.errors import UserError
+from data_assets.loading.choices import tokenizer_name
+from data_assets.loading.exports.blt import write_blt
+from data_assets.loading.exports.destination import Destination
+from data_assets.loading.exports.megatron import write_megatron
+from data_assets.loading.exports.nanotron import write_nanotron
+from data_assets.loading.exports.parquet import write_parquet
+from data_assets.loading.exports.request import Request, documents_in
+from data_assets.loading.freshness import outdated
+from data_assets.loading.snapshot import open_snapshot
+from data_assets.loading.splits import require_split
+from data_assets.store.layout import Store
+from data_assets.store.manifests import Manifest
+from data_assets.store.snapshots import kind_of
+
+_WRITERS = {"megatron": write_megatron, "nanotron": write_nanotron, "blt": write_blt, "parquet": write_parquet}
+
+
+@dataclass(frozen=True)
+class Exported:
+    url: str
+    size: int
+    documents: dict[str, int]  # By split.
+    left_out: list[str]  # The other splits.
+    usage: list[str]
+
+
+def export(
+    store: Store,
+    config_file: Path | None,
+    format_name: str,
+    location: str,
+    *,
+    tokenizer: str | None = None,
+    partitions: Sequence[str] = (),
+    splits: Sequence[str] = (),
+    seed: int = 0,
+    warn: Callable[[str], object] = lambda _: None,
+    progress: Callable[[int, int], object] = lambda *_: None,  # Documents just written, and all to be written.
+) -> Exported:
+    if format_name == "blt" and tokenizer:
+        raise UserError("blt holds bytes, so it takes no --tokenizer")
+    asset = "patches" if format_name == "blt" else f"shards/{tokenizer_name(store, tokenizer)}"
+    snapshot = open_snapshot(store, asset, partitions or None)
+    if message := outdated(store, config_file, snapshot.manifests, whole=not partitions):
+        warn(message)
+
+    held = _splits_of(snapshot.manifests)
+    # Token readers take all they find below a folder, so held-out splits are written only when asked for.
+    splits = list(dict.fromkeys(splits or (held if format_name == "parquet" and held else ["train"])))
+    for split in splits:
+        require_split(snapshot, kind_of(asset), split)
+    documents = {split: sum(documents_in(manifest, split) for manifest in snapshot.manifests) for split in splits}
+
+    destination = Destination(location)
+    if destination.folder and destination.folder.resolve().is_relative_to(store.root.resolve()):
+        raise UserError(f"{location} is inside the store. Name a folder outside it.")
+    record: dict[str, Any] = {
+        "format": format_name,
+        "asset": asset,
+        "manifests": {manifest.partition: manifest.id for manifest in snapshot.manifests},
+        "documents": documents,
+        "seed": seed,
+    }
+    with destination.publishing(record):
+        total = sum(documents.values())
+        written = _WRITERS[format_name](Request(snapshot, splits, destination, seed, lambda n: progress(n, total)))
+        record |= written.record
+    left_out = [split for split in held if split not in splits]
+    return Exported(destination.url(), sum(destination.sizes.values()), documents, left_out, written.usage)
+
+
+def _splits_of(manifests: Sequence[Manifest]) -> list[str]:
+    names = {name for manifest in manifests for name, count in manifest.counts.items() if count}
+    splits = (name.partition(":")[2] for name in names if name.startswith("documents:"))
+    return sorted(splits, key=lambda split: (split != "train", split))

@@ -1,0 +1,28 @@
+"""What a format's writer is given, and what it hands back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from data_assets.loading.exports.destination import Destination
+from data_assets.loading.snapshot import Snapshot
+from data_assets.store.manifests import Manifest, Part
+
+
+@dataclass(frozen=True)
+class Request:
+    snapshot: Snapshot
+    splits: Sequence[str]
+    destination: Destination
+    seed: int
+    advance: Callable[[int], object]  # Told of the documents written.
+
+
+@dataclass(frozen=True)
+class Written:
+    usage: list[str]  # Lines that say how to read the export.
+    record: dict[str, Any] = field(default_factory=dict)  # For `export.json`.
+
+
+def documents_in(holder: Manifest | Part, split: str) -> int:
+    return holder.counts.get(f"documents:{split}", 0)

@@ -1,0 +1,123 @@
+import json
+import shutil
+
+import fsspec
+import pytest
+
+from data_assets.errors import UserError
+from tests.support.exporting import contents, run_export
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "train/c++.bin", "export.json", ".hidden"])
+def test_a_folder_with_someone_elses_file_is_left_alone(built, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"files": []}')
+    with pytest.raises(UserError, match="which no export wrote"):
+        run_export(built, "megatron", tmp_path)
+    assert contents(tmp_path) == {name: b'{"files": []}'}
+
+
+def test_an_earlier_export_is_replaced_whole_unless_files_were_added(built, tmp_path):
+    out = tmp_path / "odd [name]*"
+    run_export(built, "parquet", out)
+    run_export(built, "megatron", out, partitions=["c++"])
+    run_export(built, "megatron", tmp_path / "fresh", partitions=["c++"])
+    assert contents(out) == contents(tmp_path / "fresh")
+    assert sorted(path.name for path in out.iterdir()) == ["export.json", "tokenizer", "train"]
+    (out / "train/cache.npy").touch()
+    with pytest.raises(UserError, match=r"train/cache\.npy"):
+        run_export(built, "megatron", out)
+
+
+@pytest.mark.parametrize("format_name", ["megatron", "nanotron", "blt", "parquet"])
+def test_an_interrupted_export_leaves_all_as_it_was(built, tmp_path, format_name):
+    out = tmp_path / "out"
+    with pytest.raises(KeyboardInterrupt):
+        run_export(built, format_name, out, progress=interrupt)
+    assert not out.exists()
+    run_export(built, format_name, out)
+    before = contents(out)
+    with pytest.raises(KeyboardInterrupt):
+        run_export(built, format_name, out, seed=1, progress=interrupt)
+    assert contents(out) == before
+
+
+def test_what_a_killed_export_left_is_out_of_sight_and_cleared_by_the_next(built, tmp_path):
+    killed = tmp_path / "killed"
+    run_export(
+        built,
+        "megatron",
+        tmp_path / "out",
+        progress=lambda *_: killed.exists() or shutil.copytree(tmp_path / "out", killed),
+    )
+    assert contents(killed) and all(name.startswith(".") for name in contents(killed))
+    run_export(built, "megatron", killed)
+    assert contents(killed) == contents(tmp_path / "out")
+
+
+def test_of_two_exports_at_once_the_overtaken_one_publishes_nothing(built, tmp_path):
+    def overtake(*_):
+        if not (tmp_path / "export.json").exists():
+            run_export(built, "nanotron", tmp_path)
+
+    with pytest.raises(UserError, match="another export"):
+        run_export(built, "megatron", tmp_path, progress=overtake)
+    record = json.loads((tmp_path / "export.json").read_bytes())
+    assert record["format"] == "nanotron" and set(contents(tmp_path)) == {"export.json", *record["files"]}
+
+
+def test_a_place_that_cannot_hold_an_export_is_refused(built):
+    places = {built.store.root / "out": "inside the store", built.file: "is a file", "nosuch://x": "not known"}
+    for place, message in places.items():
+        with pytest.raises(UserError, match=message):
+            run_export(built, "megatron", place)
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"key": "made-up", "secret": "made-up", "endpoint_url": endpoint})
+    fsspec.filesystem("s3").mkdir("bucket")
+    yield "s3://bucket/out"
+    server.stop()
+
+
+@pytest.fixture
+def memory(tmp_path):
+    return f"memory://{tmp_path.name}/out"
+
+
+@pytest.mark.parametrize("place", ["memory", pytest.param("s3", marks=pytest.mark.slow)])
+def test_a_url_gets_the_same_files_as_a_folder(built, tmp_path, request, place):
+    url = request.getfixturevalue(place)
+    fs, root = fsspec.core.url_to_fs(url)
+    with pytest.raises(KeyboardInterrupt):
+        run_export(built, "megatron", url, progress=interrupt)
+    assert not fs.find(root)
+    for format_name in ("megatron", "blt", "parquet"):
+        run_export(built, format_name, url)
+        run_export(built, format_name, tmp_path)
+        assert {path[len(root) + 1 :]: fs.cat_file(path) for path in fs.find(root)} == contents(tmp_path)
+    fs.pipe_file(f"{root}/mine", b"")
+    with pytest.raises(UserError, match="holds mine"):
+        run_export(built, "nanotron", url)
+
+
+def test_a_link_is_followed_as_the_destination_and_left_alone_inside_it(built, tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    for _ in range(2):
+        run_export(built, "megatron", tmp_path / "link")
+    assert "train/c++.bin" in contents(tmp_path / "real")
+    (tmp_path / "real/train/mine").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(UserError, match="train/mine"):
+        run_export(built, "megatron", tmp_path / "link")
