@@ -15,7 +15,7 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +89,16 @@ def write_zip(records: Records, path: Path) -> None:
         archive.writestr(path.stem, lines(records))
 
 
+def read_tar(path: Path) -> pa.Table:
+    with tarfile.open(path) as archive:
+        return read_lines(archive.extractfile(path.stem))
+
+
+def read_zip(path: Path) -> pa.Table:
+    with zipfile.ZipFile(path) as archive, archive.open(path.stem) as member:
+        return read_lines(member)
+
+
 def delimited(delimiter: str) -> tuple[Callable[[Records, Path], object], Callable[[Path], pa.Table]]:
     written = arrow_csv.WriteOptions(delimiter=delimiter)
     parsed = arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
@@ -116,8 +126,8 @@ FORMATS: dict[str, tuple[Any, Any]] = {
     "arrow": (write_arrow, lambda path: pa.ipc.open_stream(path).read_all()),
     "csv": delimited(","),
     "tsv": delimited("\t"),
-    "jsonl.tar": (write_tar, lambda path: read_lines(tarfile.open(path).extractfile(path.stem))),  # noqa: SIM115
-    "jsonl.zip": (write_zip, lambda path: read_lines(zipfile.ZipFile(path).open(path.stem))),
+    "jsonl.tar": (write_tar, read_tar),
+    "jsonl.zip": (write_zip, read_zip),
 }
 
 
@@ -143,9 +153,7 @@ def formats(corpus: Path) -> None:
 
 def shapes(corpus: Path) -> None:
     text = "".join(record["text"] for record in sample(corpus, SAMPLE_BYTES))
-    chinese = "".join(
-        chr(0x4E00 + ord(a) * 37 % 3000 + ord(b) % 50) for a, b in zip(text[:3_000_000], text[1:], strict=False)
-    )
+    chinese = "".join(chr(0x4E00 + ord(a) * 37 % 3000 + ord(b) % 50) for a, b in pairwise(text[:3_000_000]))
     pieces = {
         "100-byte documents": [text[start : start + 100] for start in range(0, len(text), 100)],
         "Chinese": [chinese[start : start + 1500] for start in range(0, len(chinese), 1500)],

@@ -1,7 +1,7 @@
 """The rows of many files, gathered into Arrow batches of valid text, so that a tiny file costs no Arrow call."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from data_assets.sources.readers.files import FileRows
 from data_assets.sources.readers.json_columns import BYTES
@@ -47,9 +48,13 @@ def _batch(held: list[FileRows]) -> pa.RecordBatch:
             "text": text,
             "meta": meta,
             "source_file": pa.array(paths, pa.string()).take(owners),
-            "source_row": np.fromiter(chain.from_iterable(each.numbers for each in rows), np.int64, sum(counts)),
+            "source_row": np.concatenate([_numbers(each.numbers) for each in rows]),
         }
     )
+
+
+def _numbers(numbers: Sequence[int]) -> NDArray[np.int64]:
+    return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else np.array(numbers, np.int64)
 
 
 def _column(pieces: list[Any]) -> pa.Array:
@@ -57,7 +62,8 @@ def _column(pieces: list[Any]) -> pa.Array:
     for are_lists, group in groupby(pieces, key=lambda piece: isinstance(piece, list)):
         run = list(group)
         arrays += [pa.array(list(chain.from_iterable(run)), BYTES)] if are_lists else run
-    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+    # A copy also frees a slice from its parent, whose offsets may be too large for a chunk.
+    return arrays[0] if len(arrays) == 1 and not arrays[0].offset else pa.concat_arrays(arrays)
 
 
 def _valid(text: pa.Array, meta: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -2,12 +2,10 @@
 
 from collections import Counter, defaultdict
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
 from data_assets.store import tables
@@ -31,6 +29,7 @@ class Chunker:
         self._parts: list[Part] = []
 
     def add(self, partition: str, batch: pa.RecordBatch) -> None:
+        batch = self._hashed(batch)
         sizes = pc.binary_length(batch["text"]).fill_null(0).to_numpy() + pc.binary_length(batch["meta"]).to_numpy()
         while len(batch):
             ends = np.cumsum(sizes[: CHUNK_DOCUMENTS - self._rows[partition]])
@@ -51,49 +50,41 @@ class Chunker:
         return self._parts
 
     def _write(self, partition: str) -> None:
-        rows = pa.concat_batches(self._held.pop(partition))
+        rows = pa.Table.from_batches(self._held.pop(partition))
         del self._rows[partition], self._bytes[partition]
-        refused = rows["text"].is_null()
+        counts = {"rows": len(rows), "rejects": rows["text"].null_count}
         written = {}
-        if refused.true_count:
-            rejects, rows = rows.filter(refused), rows.filter(pc.invert(refused))
-            columns = [
-                pa.repeat(partition, len(rejects)),
-                rejects["source_file"],
-                rejects["source_row"],
-                rejects["meta"],
-            ]
+        if counts["rejects"]:
+            rejects, rows = rows.filter(rows["text"].is_null()), rows.filter(rows["text"].is_valid())
+            origin = rejects["source_file"], rejects["source_row"]
+            columns = [pa.repeat(partition, len(rejects)), *origin, rejects["meta"]]
             written["rejects"] = pa.table(columns, schema=tables.REJECTS)
-        written["documents"] = documents = self._documents(partition, rows)
+        written["documents"] = documents = _documents(partition, rows)
         files = {role: self._objects.write(".parquet", partial(tables.write_parquet, t)) for role, t in written.items()}
-        counts = tables.split_counts(documents["split"].combine_chunks(), bytes=documents["bytes"].to_numpy())
-        counts |= {"rows": len(refused), "rejects": refused.true_count}
+        counts |= tables.split_counts(documents["split"].combine_chunks(), bytes=documents["bytes"].to_numpy())
         self._parts.append(Part(files, counts, {"partition": partition}))
 
-    def _documents(self, partition: str, rows: pa.RecordBatch) -> pa.Table:
-        text, split = rows["text"].cast(pa.string()), rows["split"]
-        hashes = _hashes(text)
-        if self._validation_fraction:  # By the hash's second half: fitting samples by the first.
-            drawn = hashes[:, 1] < np.uint64(self._validation_fraction * 2**64)
-            split = pc.if_else(pa.array(drawn), "validation", split)
-        paths = rows["source_file"].dictionary_encode()
-        prefixes = pa.array([id_prefix(partition, path) for path in paths.dictionary.to_pylist()], pa.string())
-        columns = [
-            pa.repeat(partition, len(rows)),
-            split,
-            pc.binary_join_element_wise(prefixes.take(paths.indices), rows["source_row"].cast(pa.string()), "-"),
-            text,
-            rows["meta"],
-            rows["source_file"],
-            rows["source_row"],
-            pc.binary_length(text),
-            pa.Array.from_buffers(pa.binary(16), len(rows), [None, pa.py_buffer(hashes)]),
-        ]
-        return pa.table(columns, schema=tables.DOCUMENTS)
+    def _hashed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Done batch by batch, while the text is in the processor's cache."""
+        texts = batch["text"].view(pa.large_binary()).fill_null(b"").to_numpy(zero_copy_only=False)
+        hashes = b"".join(map(xxh3_128_digest, texts.tolist()))
+        column = pa.Array.from_buffers(pa.binary(16), len(batch), [None, pa.py_buffer(hashes)])
+        batch = batch.append_column("text_hash", column)
+        if not self._validation_fraction:
+            return batch
+        # By the hash's second half: fitting samples by the first.
+        drawn = tables.text_hashes(batch)[:, 1] < np.uint64(self._validation_fraction * 2**64)
+        split = pc.if_else(pa.array(drawn), "validation", batch["split"])
+        return batch.set_column(batch.schema.get_field_index("split"), "split", split)
 
 
-def _hashes(text: pa.Array) -> NDArray[np.uint64]:
-    content, offsets = tables.ragged(text)
-    view = content.data
-    digests = b"".join([xxh3_128_digest(view[start:end]) for start, end in pairwise(offsets.tolist())])
-    return np.frombuffer(digests, "<u8").reshape(-1, 2)
+def _documents(partition: str, rows: pa.Table) -> pa.Table:
+    paths = rows["source_file"].combine_chunks().dictionary_encode()
+    prefixes = pa.array([id_prefix(partition, path) for path in paths.dictionary.to_pylist()], pa.string())
+    made = {
+        "partition": pa.repeat(partition, len(rows)),
+        "id": pc.binary_join_element_wise(prefixes.take(paths.indices), rows["source_row"].cast(pa.string()), "-"),
+        "bytes": pc.binary_length(rows["text"]),
+    }
+    columns = [made[name] if name in made else rows[name] for name in tables.DOCUMENTS.names]
+    return pa.table(columns, schema=tables.DOCUMENTS)

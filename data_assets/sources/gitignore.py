@@ -1,35 +1,45 @@
 """The `.gitignore` files that apply to a folder."""
 
+import fnmatch
 import os
 import re
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from pathlib import Path
 
 import pathspec
 
-_PLAIN = re.compile(r"!?(?:\*\*/)?(\*?)([^*?\[\\/ ]+)/?")
+_WILDCARD = re.compile(r"[*?[]")
 
 
 class _Rules:
     """One file's patterns. Trying each on each of 100,000 paths takes many seconds, so most paths are sieved out."""
 
     def __init__(self, text: str) -> None:
-        lines = [line for line in text.splitlines() if _is_pattern(line)]
-        self._spec = pathspec.GitIgnoreSpec.from_lines(lines)
+        lines = list(filter(_is_pattern, text.splitlines()))
+        self.spec = pathspec.GitIgnoreSpec.from_lines(lines)
         names, endings, others = set(), [], []
-        for line, pattern in zip(lines, self._spec.patterns, strict=True):
-            if not (plain := _PLAIN.fullmatch(line)):
-                others.append(re.sub(r"\(\?P<\w+>", "(?:", pattern.regex.pattern if pattern.regex else "(?!)"))
-            elif plain[1]:
-                endings.append(plain[2])
-            else:
-                names.add(plain[2])
-        self._names, self._endings, self._others = names, tuple(endings), re.compile("|".join(others) or "(?!)")
+        for line in lines:
+            # Its folders are entered one by one, so an entry can match only by the pattern's last step.
+            last = line.removeprefix("!").rstrip("/ ").rpartition("/")[2]
+            if "\\" in line or "[^" in last or "[:" in last:
+                others.append(".*")
+            elif not _WILDCARD.search(last):
+                names.add(last)
+            elif last[0] == "*" and last[1:] and not _WILDCARD.search(last[1:]):
+                endings.append(last[1:])
+            elif last.strip("*"):
+                others.append(fnmatch.translate(last))
+        self._names, self._endings, self._others = names, tuple(endings), re.compile("|".join(others) or "(?!)", re.S)
+        # These, such as `build/*`, speak of all that is in a folder.
+        wholesale = (line.removeprefix("!") for line in lines if not line.rstrip("/ ").rpartition("/")[2].strip("!*"))
+        self._wholesale = pathspec.GitIgnoreSpec.from_lines([line.rstrip("/ ") for line in wholesale])
 
-    def verdict(self, path: str, name: str) -> bool | None:
-        if name in self._names or name.endswith(self._endings) or self._others.search(path):
-            return self._spec.check_file(path).include
-        return None
+    def suspects(self, folder: str, names: Collection[str]) -> Iterable[str]:
+        if self._wholesale.match_file(f"{folder}any"):
+            return names
+        known, endings, other = self._names, self._endings, self._others.fullmatch
+        return [name for name in names if name in known or name.endswith(endings) or other(name)]
 
 
 def _is_pattern(line: str) -> bool:
@@ -54,10 +64,15 @@ def with_folder(ignores: Ignores, folder: str) -> Ignores:
     return ((len(os.path.join(folder, "")), _rules(text)), *ignores)
 
 
-def is_ignored(ignores: Ignores, path: str, name: str) -> bool:
+def suspects(ignores: Ignores, folder: str, names: Collection[str]) -> set[str]:
+    """The entries of a folder that some pattern may match."""
+    return {name for start, rules in ignores for name in rules.suspects(folder[start:], names)}
+
+
+def is_ignored(ignores: Ignores, path: str) -> bool:
     """`path` is absolute, and a folder's ends in a slash."""
     for start, rules in ignores:
-        if (verdict := rules.verdict(path[start:], name)) is not None:
+        if (verdict := rules.spec.check_file(path[start:]).include) is not None:
             return verdict
     return False
 
@@ -69,6 +84,6 @@ def inherited(root: Path) -> Ignores:
     ignores: Ignores = ()
     for folder in reversed(way[:top]):
         ignores = with_folder(ignores, str(folder.parent))
-        if is_ignored(ignores, f"{folder}/", folder.name):
+        if is_ignored(ignores, f"{folder}/"):
             return ()
     return ignores

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,12 +47,12 @@ class LocalSource:
 
     def listing(self, tops: Tops = lambda _: True) -> Listing:
         left_out: Counter[str] = Counter()
+        stamps: dict[str, Stamp] = {}
         if not self._is_file:
-            stamps = {path: stamp(entry.stat()) for path, entry in self._walk(tops, left_out)}
+            for found in self._walk(tops, left_out):
+                stamps |= found
         elif self._files or format_of(self._location.name).kind:
             stamps = {self._location.name: stamp(self._location.stat())}
-        else:
-            stamps = {}
         if not stamps:
             raise nothing_to_read(str(self._location), self._files, left_out)
         try:
@@ -62,7 +63,7 @@ class LocalSource:
         return Listing(self._root, {path: stamps[path] for path in sorted(stamps)}, dict(left_out))
 
     def top_folders(self) -> list[str]:
-        """Those with a file to read, each searched only as far as its first."""
+        """Those with a file to read, each searched only until one is found."""
         if self._is_file:
             raise UserError(f"`partition_by_folder` needs a folder, and {self._location} is a file")
         with os.scandir(self._root) as entries:
@@ -72,38 +73,53 @@ class LocalSource:
     def _has_files(self, top: str) -> bool:
         try:
             return any(self._walk(top.__eq__, Counter()))
-        except OSError:  # Its partition then fails by name.
+        except (UserError, OSError):  # Its partition then fails by name.
             return True
 
-    def _walk(self, tops: Tops, left_out: Counter[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        picker, is_code = self._picker, bool(self._files)
-        waiting = [(str(self._root), "", self._ignores)]
+    def _walk(self, tops: Tops, left_out: Counter[str]) -> Iterator[dict[str, Stamp]]:
+        """The files of each folder in turn."""
+        waiting = [("", self._ignores)]
         while waiting:
-            folder, prefix, ignores = waiting.pop()
-            with os.scandir(folder) as listed:
-                entries = {entry.name: entry for entry in listed}
-            if MARKER_NAME in entries or (prefix and "pyvenv.cfg" in entries):
-                left_out["store" if MARKER_NAME in entries else "virtual environment"] += 1
-                continue
-            if is_code and ".gitignore" in entries:
-                ignores = gitignore.with_folder(ignores, folder)
-            for name, entry in entries.items():
-                path, is_folder = prefix + name, entry.is_dir()
-                if not prefix and not tops(name if is_folder else ""):
+            prefix, ignores = waiting.pop()
+            folder = os.path.join(self._root, prefix)
+            with _entries(folder) as entries:
+                if MARKER_NAME in entries or (prefix and "pyvenv.cfg" in entries):
+                    left_out["store" if MARKER_NAME in entries else "virtual environment"] += 1
                     continue
-                if reason := picker.folder(path, name) if is_folder else picker.file(path, name):
-                    left_out[reason] += 1
-                elif ignores and gitignore.is_ignored(ignores, entry.path + "/" * is_folder, name):
-                    left_out["ignored by Git"] += 1
-                # A link in a repository could lead to any file of this machine.
-                elif entry.is_symlink() and (is_code or (is_folder and _leads_back(entry.path))):
-                    left_out["link"] += 1
-                elif is_folder:
-                    waiting.append((entry.path, f"{path}/", ignores))
-                elif entry.is_file() or entry.is_symlink():  # A broken link to data is an error, once it is opened.
-                    yield path, entry
-                else:
-                    left_out["not a file"] += 1
+                if self._files and ".gitignore" in entries:
+                    ignores = gitignore.with_folder(ignores, folder)
+                if not prefix:
+                    entries = {name: entry for name, entry in entries.items() if tops(name if entry.is_dir() else "")}
+                suspects = gitignore.suspects(ignores, folder, entries)
+                stamps = {}
+                for name, entry in entries.items():
+                    path, is_folder = prefix + name, entry.is_dir()
+                    if reason := self._picker.folder(path, name) if is_folder else self._picker.file(path, name):
+                        left_out[reason] += 1
+                    elif name in suspects and gitignore.is_ignored(ignores, folder + name + "/" * is_folder):
+                        left_out["ignored by Git"] += 1
+                    # A link in a repository could lead to any file of this machine.
+                    elif entry.is_symlink() and (self._files or (is_folder and _leads_back(folder + name))):
+                        left_out["link"] += 1
+                    elif is_folder:
+                        waiting.append((f"{path}/", ignores))
+                    elif entry.is_file():
+                        stamps[path] = stamp(entry.stat())
+                    elif entry.is_symlink():
+                        raise UserError(f"{folder}{name} is a link that leads to no file")
+                    else:
+                        left_out["not a file"] += 1
+            yield stamps
+
+
+@contextmanager
+def _entries(folder: str) -> Iterator[dict[str, os.DirEntry[str]]]:
+    """Through a descriptor, which spares each `stat` the way from the root."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield {entry.name: entry for entry in os.scandir(descriptor)}
+    finally:
+        os.close(descriptor)
 
 
 def _leads_back(link: str) -> bool:

@@ -20,6 +20,11 @@ _SETTLED_NS = 2_000_000_000
 _THREADED_BYTES = 1 << 20
 
 
+class _Remembered(msgspec.Struct, frozen=True):
+    stamps: msgspec.Raw  # By path.
+    hashes: list[str]  # In the same order.
+
+
 def stamp(status: os.stat_result) -> Stamp:
     """The change time catches an edit that restores the size and the modification time."""
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
@@ -30,13 +35,15 @@ def fingerprints(store: Store, scope: str, stamps: Mapping[str, Stamp], root: Pa
     cache = store.cache / "fingerprints" / f"{digest(scope)}.json"
     known: dict[str, tuple[Stamp, str]] = {}
     with suppress(FileNotFoundError, msgspec.DecodeError):
-        known = msgspec.json.decode(cache.read_bytes(), type=dict[str, tuple[Stamp, str]])
+        kept = msgspec.json.decode(cache.read_bytes(), type=_Remembered)
+        if bytes(kept.stamps) == msgspec.json.encode(stamps):  # The usual case, and far quicker than decoding them.
+            return dict(zip(stamps, kept.hashes, strict=True))
+        seen = msgspec.json.decode(kept.stamps, type=dict[str, Stamp])
+        known = dict(zip(seen, zip(seen.values(), kept.hashes, strict=True), strict=True))
 
     settled_before = time.time_ns() - _SETTLED_NS
     hashes = {path: entry[1] for path, entry in known.items() if stamps.get(path) == entry[0]}
     unknown = [path for path in stamps if path not in hashes]
-    if not unknown:
-        return hashes
     # Threads pay on large files only; on small ones they fight over the interpreter.
     large = [path for path in unknown if stamps[path][0] >= _THREADED_BYTES]
     with ThreadPoolExecutor() as threads:
@@ -44,7 +51,8 @@ def fingerprints(store: Store, scope: str, stamps: Mapping[str, Stamp], root: Pa
     hashes.update((path, hash_file(os.path.join(root, path))) for path in unknown if path not in hashes)
 
     if store.exists():
-        settled = {path: (seen, hashes[path]) for path, seen in stamps.items() if seen[2] < settled_before}
+        settled = {path: each for path, each in stamps.items() if each[2] < settled_before}
+        kept = _Remembered(msgspec.Raw(msgspec.json.encode(settled)), [hashes[path] for path in settled])
         with suppress(OSError):  # `status` also works on a read-only store.
-            write_atomically(cache, msgspec.json.encode(settled), durable=False)
-    return hashes
+            write_atomically(cache, msgspec.json.encode(kept), durable=False)
+    return {path: hashes[path] for path in stamps}

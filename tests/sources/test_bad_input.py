@@ -83,6 +83,7 @@ TWO_MEMBERS = tar({"a.jsonl": jsonl(["a"]), "b.jsonl": jsonl(["b"])})
         ("a.jsonl", b'{"text": "a"}\n{"text": "b', "truncated or corrupt: it stops in the middle of row 2"),
         ("a.csv", b'id,text\n1,a\n2,"b\nc', "a quote that opens in row 2 is not closed"),
         ("a.csv", b'id,text\n1,"a\n2,b\n3,"c"\n', "a quote that opens in row 1 is not closed"),
+        ("headless.csv", b"1,a\n2,text\n3,b\n", "has no field text"),
         ("cut.tar", TWO_MEMBERS[:1024], "no end marker"),
         ("header.tar", damaged(TWO_MEMBERS, 1030), "header is damaged"),
         ("nested.tar", tar({"b.tar": TWO_MEMBERS}), "nested.tar/b.tar is an archive inside an archive"),

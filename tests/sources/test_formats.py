@@ -74,6 +74,8 @@ def test_marks_blank_lines_and_case_change_nothing(read, kind, change):
         ("joined.jsonl", b"".join(codecs.BOM_UTF8 + jsonl([row]) for row in ROWS)),
         ("semicolons.csv", delimited(ROWS, ";")),
         ("excel.csv", b"sep=;\r\n" + delimited(ROWS, ";") + b";\r\n;\r\n"),
+        ("titled.csv", b"Report,\r\n,\r\n# Exported today\r\n" + delimited(ROWS)),
+        ("spaced.csv", 'id, text\n1, "one\r\ntwo"\n2, \n3, "\0 ""é"" \u2028"\n'.encode()),
         ("quoted.csv", delimited(ROWS, quoting=csv.QUOTE_ALL, lineterminator="\r")),
         *[(f"frames.jsonl.{end}", b"".join(pack(jsonl([row])) for row in ROWS)) for end, pack in COMPRESSORS.items()],
         ("skippable.jsonl.zst", b"\x50\x2a\x4d\x18\x02\0\0\0hi" + encoded("a.jsonl.zst", ROWS)),

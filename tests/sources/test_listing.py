@@ -40,10 +40,11 @@ def test_a_path_is_a_file_a_folder_or_a_glob(corpus, path, expected):
 @pytest.mark.parametrize("inside", ["", "src"])
 def test_code_folders_leave_out_what_git_does(corpus, inside):
     corpus.write(
-        ".gitignore", "# c\n*.log\n!keep.log\nbuild/\n/top.py\nsrc/gen/*\n!src/gen/b.py\n*.py[co]\n**/x/*.tmp\n!\n"
+        ".gitignore",
+        "# c\n*.log\n!keep.log\nbuild/\n/top.py\nsrc/gen/*\n!src/gen/b.py\n*.py[co]\n**/x/*.tmp\nsrc/x/*/\n!\n",
     )
     corpus.write("src/.gitignore", "secret*\r\n!a.log\r\n/b.py\r\n")
-    for folder in ("", "src/", "src/gen/", "src/x/", "build/", "src/build/", "src/lib.log/"):
+    for folder in ("", "src/", "src/gen/", "src/x/", "src/x/y/", "build/", "src/build/", "src/lib.log/"):
         for name in ("a.log", "keep.log", "top.py", "b.py", "b.pyc", "c.tmp", "secret.py"):
             corpus.write(folder + name, "")
     corpus.write("src/x/build", "a file, not a folder")

@@ -4,12 +4,13 @@ Arrow's parser is fast, but says nothing when a stray quote swallows the rows af
 quotes are all in their places, and from the first other one Python's strict parser reads the rest of the file.
 """
 
+import codecs
 import csv
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -28,87 +29,109 @@ from data_assets.sources.readers.rows import (
     too_large,
 )
 from data_assets.sources.readers.streams import whole_lines
+from data_assets.store.tables import one_batch
 
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
 _QUOTES_TO_JUDGE = 20
+_TITLE_LINES = 10
 
 
 @dataclass
 class _Layout:
     names: list[str]
     delimiter: str
+    spaced: bool  # A space follows each delimiter.
     quoted: bool | None  # In many TSV files a quote is an ordinary character. None until the first ones are seen.
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.names))
 
 
 def read_delimited(stream: io.BufferedReader, kind: str, field: TextField, allowance: Allowance) -> Iterator[Rows]:
-    block = whole_lines(stream)
-    if not block.strip():
+    csv.field_size_limit(MAX_DOCUMENT_BYTES)
+    while (block := whole_lines(stream)).isspace():
+        allowance.spend(len(block), len(block))
+    if not block:
         return
     layout, block = _header(block, kind, field)
-    field.note(layout.names, 0, found=bool(field.among(layout.names)))
+    field.note(filter(None, layout.names), 0, found=bool(field.among(layout.names)))
     field.require()
     first = 1
     while block := block or whole_lines(stream):
-        if layout.quoted is None and b'"' in block:
-            layout.quoted = not _misplaced_quotes(block, layout)[:_QUOTES_TO_JUDGE].any()
-        if layout.quoted:
-            block = _with_quotes_closed(block, stream)
-        if (batch := _parse_quickly(block, layout)) is None:
+        if len(block) > MAX_DOCUMENT_BYTES + BLOCK_BYTES:
+            raise too_large(first)
+        misplaced = _misplaced_quotes(block, layout)
+        if layout.quoted is None and len(misplaced):
+            layout.quoted = not misplaced[:_QUOTES_TO_JUDGE].any()
+        orderly = not layout.spaced and not (layout.quoted and misplaced.any())
+        if orderly and layout.quoted and len(misplaced) % 2:
+            rest = _rest_of_row(stream, first)
+            misplaced = _misplaced_quotes(b'"' + rest, layout)[1:]
+            block, orderly = block + rest, len(misplaced) % 2 == 1 and not misplaced.any()
+        if not orderly or (batch := _parse_quickly(block, layout)) is None:
             blocks = chain([block], iter(partial(whole_lines, stream), b""))
             yield from _read_strictly(blocks, first, layout, field, allowance)
             return
-        allowance.spend(len(block), len(batch))
+        allowance.spend(len(block), len(batch) or len(block))
         if len(batch := _without_empty_rows(batch)):
             yield batch_rows(batch, first, field)
         first, block = first + len(batch), b""
 
 
 def _header(block: bytes, kind: str, field: TextField) -> tuple[_Layout, bytes]:
-    """The layout, and the rest of the block. The delimiter is the one that shows a text column."""
+    """The layout, and the rest of the block. Spreadsheets put a title, empty rows or `sep=;` above the header."""
     lines = block.splitlines(keepends=True)
-    # Spreadsheets put empty rows, or a line such as `sep=;`, above the header.
-    at = next((i for i, line in enumerate(lines) if line.strip(b',;"\t\r\n ') and not line.startswith(b"sep=")), 0)
-    header = lines[at][:BLOCK_BYTES].decode(errors="replace")
-    layouts = [
-        _Layout([name.strip() for name in next(csv.reader([header], delimiter=each))], each, each != "\t" or None)
-        for each in _DELIMITERS[kind]
-    ]
-    best = max(layouts, key=lambda layout: (bool(field.among(layout.names)), len(layout.names)))
-    return best, b"".join(lines[at + 1 :])
+    filled = (at for at, line in enumerate(lines) if line.strip(b',;"\t\r\n ') and not line.startswith(b"sep="))
+    layouts = {at: _layout(lines[at], kind, field) for at in list(islice(filled, _TITLE_LINES)) or [0]}
+    chosen = min(layouts)
+    for at, layout in layouts.items():
+        if field.among(layout.names):
+            # Lines that are as full as this one are rows, not titles.
+            chosen = at if all(layouts[above].filled < layout.filled for above in layouts if above < at) else chosen
+            break
+    return layouts[chosen], b"".join(lines[chosen + 1 :])
+
+
+def _layout(line: bytes, kind: str, field: TextField) -> _Layout:
+    """As a header. The delimiter is the one that shows a text column."""
+    header = line[:BLOCK_BYTES].decode(errors="replace")
+    layouts = []
+    for each in _DELIMITERS[kind]:
+        names = [name.strip() for name in next(csv.reader([header], delimiter=each, skipinitialspace=True))]
+        spaced = each != "\t" and header.count(f"{each} ") == len(names) - 1 == header.count(each) > 0
+        layouts.append(_Layout(names, each, spaced, quoted=each != "\t" or None))
+    return max(layouts, key=lambda layout: (bool(field.among(layout.names)), len(layout.names)))
 
 
 def _misplaced_quotes(block: bytes, layout: _Layout) -> NDArray[np.bool_]:
     """Quotes open and close in turn. One opens only after, and closes only before, a cell's edge or another quote."""
-    data = np.frombuffer(b"\n" + block + b"\n", np.uint8)
+    data = np.frombuffer(block, np.uint8)
     neighbours = np.flatnonzero(data == ord('"'))
     neighbours[0::2] -= 1
     neighbours[1::2] += 1
     misplaced = np.ones(256, np.bool_)
     misplaced[list(f'"\r\n{layout.delimiter}'.encode())] = False
-    return misplaced[data[neighbours]]
+    return misplaced[data.take(neighbours, mode="clip")]  # At either end of the block, a quote is its own neighbour.
 
 
-def _quotes(block: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"')))
-
-
-def _with_quotes_closed(block: bytes, stream: io.BufferedReader) -> bytes:
-    whole, quotes = bytearray(block), _quotes(block)
-    while quotes % 2 and len(whole) <= MAX_DOCUMENT_BYTES and (line := stream.readline(MAX_DOCUMENT_BYTES)):
-        whole += line
+def _rest_of_row(stream: io.BufferedReader, first: int) -> bytearray:
+    """For a block that ends inside a quoted cell."""
+    rest, quotes = bytearray(), 1
+    while quotes % 2 and (line := stream.readline(MAX_DOCUMENT_BYTES + 1 - len(rest))):
+        rest += line
         quotes += line.count(b'"')
-    return bytes(whole)
+        if len(rest) > MAX_DOCUMENT_BYTES:
+            raise too_large(first)
+    return rest
 
 
 def _parse_quickly(block: bytes, layout: _Layout) -> pa.RecordBatch | None:
-    if len(block) > MAX_DOCUMENT_BYTES:
-        return None
-    if layout.quoted and (len(misplaced := _misplaced_quotes(block, layout)) % 2 or misplaced.any()):
-        return None
     columns = [str(index) for index in range(len(layout.names))]
     try:
         table = arrow_csv.read_csv(
-            pa.BufferReader(b"\n" + block),  # Arrow would take a first cell's U+FEFF for a byte order mark.
+            # Arrow would take a first cell's U+FEFF for a byte order mark.
+            pa.BufferReader(b"\n" + block if block.startswith(codecs.BOM_UTF8) else block),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(block) + 2, column_names=columns),
             arrow_csv.ParseOptions(
                 delimiter=layout.delimiter, quote_char='"' if layout.quoted else False, newlines_in_values=True
@@ -117,7 +140,7 @@ def _parse_quickly(block: bytes, layout: _Layout) -> pa.RecordBatch | None:
         )
     except pa.ArrowInvalid:
         return None
-    return pa.RecordBatch.from_arrays([column.combine_chunks() for column in table.columns], layout.names)
+    return one_batch(table).rename_columns(layout.names)
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -153,9 +176,10 @@ def _strict_rows(
                 raise too_large(number)
             yield from (line.decode("latin-1") for line in split)
 
-    csv.field_size_limit(MAX_DOCUMENT_BYTES)
     quoting = csv.QUOTE_NONE if layout.quoted is False else csv.QUOTE_MINIMAL
-    reader = csv.reader(lines(), delimiter=layout.delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    reader = csv.reader(
+        lines(), delimiter=layout.delimiter, quoting=quoting, skipinitialspace=layout.spaced, strict=True
+    )
     width = len(layout.names)
     while True:
         line = reader.line_num
