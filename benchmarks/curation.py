@@ -48,7 +48,8 @@ def build(config: Path, *assets: str, recheck: bool = False) -> harness.Run:
 
 
 def select(config: Path, selection: dict[str, Any]) -> harness.Run:
-    build(config, "chunks")
+    if not (config.parent / "store").exists():
+        build(config, "chunks")
     harness.write_config(config.parent, **json.loads(config.read_text()) | {"selection": selection, "checks": QUIET})
     return build(config, "selection")
 
@@ -100,10 +101,11 @@ def speed(corpus: Path) -> None:
 
 
 def memory(corpus: Path, large: Path) -> None:
-    rates("Near dedup")
-    for name, folder in (("the corpus", corpus), ("ten times it", large)):
+    rates("Dedup")
+    for name, folder in (("the corpus", corpus), ("ten times the corpus", large)):
         with harness.project(sources=harness.corpus_sources(folder)) as config:
-            report(name, config, select(config, NEAR))
+            for dedup in ("exact", "near"):
+                report(f"{dedup}, {name}", config, select(config, {"dedup": dedup}))
 
 
 def datatrove(corpus: Path) -> None:

@@ -16,7 +16,8 @@ _MISREAD = r"[\x{fffd}\x{80}-\x{84}\x{86}-\x{9f}]|[\x{c2}\x{c3}\x{d0}\x{d1}][\x{
 # A pattern scans far slower than the rest of a check, so it is spared most of each ASCII document.
 _GARBLED = (
     f"SELECT id, CASE WHEN contains(text, chr(0)) OR regexp_matches(left(text, 1000), '{_CONTROL}') THEN 'binary' "
-    f"WHEN length(text) = bytes THEN NULL WHEN regexp_matches(text, '{_MISREAD}') THEN 'mis-decoded' END AS problem "
+    "WHEN length(text) = bytes THEN NULL "
+    f"WHEN 2000 * len(regexp_extract_all(text, '{_MISREAD}')) >= bytes THEN 'mis-decoded' END AS problem "
     "FROM kept WHERE problem IS NOT NULL"
 )
 _BYTES_PER_TOKEN = (

@@ -50,6 +50,7 @@ def test_binary_and_misdecoded_text_is_told_from_other_languages(built, failure)
         text.encode().decode(codec) for text, codec in [("café", "latin-1"), ("it’s", "cp1252"), ("да", "latin-1")]
     ]
     sound = ["São Paulo, NÃO, AÑO, Ðað, âme", "\x1b[1mbold\x1b[0m\x0c\r\n\t", "中文 Привет 🙂\u00a0\u0085"]
+    sound.append("a long page may speak of \ufffd" + " and more" * 300)
     add(built, ["PK\x03\x04\x00", "caf\ufffd", *misread, *sound])
     verdict = failure("selection", "few_garbled")
     assert verdict.detail.startswith("5 found")
