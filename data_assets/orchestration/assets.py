@@ -83,8 +83,9 @@ def _materialize(
         # If a blocking check failed, Dagster fails the step itself.
         checks = {key.name for key in context.selected_asset_check_keys}
         yield from reporter.result(own, own.state.manifest, checks)
-        yield from reporter.comparisons()
+        yield from reporter.finish()
     else:
+        yield from reporter.finish()
         raise_failures(outcomes.values())
 
 

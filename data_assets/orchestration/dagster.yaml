@@ -19,6 +19,11 @@ concurrency:
     default_limit: 1
     granularity: run  # A run holds its pools for as long as it is in progress, so a kill strands no slot.
 
+run_queue:
+  dequeue_interval_seconds: 1
+  max_user_code_failure_retries: 3  # A busy machine, or a reload, may leave the code server silent for a while.
+  user_code_failure_retry_delay: 10
+
 run_monitoring:
   enabled: true
 

@@ -1,6 +1,7 @@
 """The engine's outcomes as Dagster events, as complete as those that Dagster makes for a step's own asset."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
@@ -14,7 +15,7 @@ from data_assets.orchestration.metadata import check_metadata, materialization_m
 from data_assets.orchestration.plots import compression_plot
 from data_assets.pipeline.build import Outcome
 from data_assets.pipeline.project import Project
-from data_assets.store.manifests import Manifest, Verdict
+from data_assets.store.manifests import LostManifestError, Manifest, Verdict
 from data_assets.store.refs import Node
 from data_assets.store.snapshots import kind_of
 
@@ -36,20 +37,21 @@ class Reporter:
     def __init__(self, project: Project, instance: dg.DagsterInstance) -> None:
         self._project, self._instance, self._home = project, instance, Path(instance.root_directory)
         self._recorded = read_ledger(self._home)
-        self._latest: dict[Node, dg.EventLogRecord | None] = {}
-        self._has_new_shards = False
+        self._records: dict[Node, dg.EventLogRecord | None] = {}
+        self._last: dict[str, Manifest] = {}  # What this step last reported of each asset.
 
     def events(self, outcome: Outcome) -> Iterator[Event]:
         """What Dagster has yet to hear of a node that is not the step's own."""
         node, state = outcome.node, outcome.state
-        if state.manifest and (outcome.effort or (state.condition == "fresh" and not self._knows(state.manifest))):
+        fresh = state.condition == "fresh"
+        if state.manifest and (outcome.effort or (fresh and state.manifest.id not in self._recorded)):
             yield dg.AssetMaterialization(
                 asset_key(node.asset),
                 partition=node.partition,
                 metadata=materialization_metadata(self._project, state.manifest, outcome.effort),
                 tags=self._versions(node, state.manifest),
             )
-            self._latest.pop(node, None)
+            self._records.pop(node, None)
             yield from (self._evaluation(node, verdict) for verdict in state.manifest.verdicts)
             self._note(state.manifest)
         elif state.condition == "failed":
@@ -73,31 +75,47 @@ class Reporter:
         )
         self._note(manifest)
 
-    def comparisons(self) -> Iterator[Event]:
-        """What spans partitions, once at the end of a step: each tokenizer's page gets the plot of them all."""
+    def finish(self) -> Iterator[Event]:
+        """What spans partitions, once at the end of a step."""
         project = self._project
-        if not self._has_new_shards:
-            return
-        current = map(project.store.current, project.nodes(["shards"]))
-        if plot := compression_plot([manifest for manifest in current if manifest]):
-            for asset in project.assets_named(["tokenizer"]):
-                yield dg.AssetObservation(
-                    asset_key(asset), metadata={"plot: bytes per token": dg.MetadataValue.md(plot)}
-                )
+        for manifest in self._last.values():
+            if manifest.partition and manifest.verdicts:
+                self._repeat_hidden_failures(manifest)
+        if "shards" in map(kind_of, self._last):
+            current = map(project.store.current, project.nodes(["shards"]))
+            if plot := compression_plot([manifest for manifest in current if manifest]):
+                metadata = {"plot: bytes per token": dg.MetadataValue.md(plot)}
+                for asset in project.assets_named(["tokenizer"]):
+                    yield dg.AssetObservation(asset_key(asset), metadata=metadata)
 
-    def _knows(self, manifest: Manifest) -> bool:
-        return manifest.id in self._recorded
+    def _repeat_hidden_failures(self, last: Manifest) -> None:
+        """The graph shows a check as it last ran in any partition, so one that passed would hide one that failed.
+
+        A run may evaluate a check only once for a partition, so the reminder belongs to no run and no partition.
+        """
+        store, passed = self._project.store, {verdict.name for verdict in last.verdicts if verdict.passed}
+        failures: dict[str, dict[str, Verdict]] = {}
+        for node in self._project.nodes([last.asset]):
+            with suppress(LostManifestError):
+                manifest_id = store.refs.get(node).latest
+                for verdict in store.manifests.read(manifest_id).verdicts if manifest_id else ():
+                    if not verdict.passed and verdict.name in passed:
+                        failures.setdefault(verdict.name, {})[str(node.partition)] = verdict
+        for verdicts in failures.values():
+            reminder = self._evaluation(Node(last.asset), next(iter(verdicts.values())))
+            metadata = {"fails in": ", ".join(verdicts), **reminder.metadata}
+            self._instance.report_runless_asset_event(reminder.with_metadata(metadata))
 
     def _note(self, manifest: Manifest) -> None:
         note_recorded(self._home, manifest)
-        self._has_new_shards |= kind_of(manifest.asset) == "shards"
+        self._last[manifest.asset] = manifest
 
     def _record_of(self, node: Node) -> dg.EventLogRecord | None:
         """The last materialization of the node or, if it names no partition, of any."""
         wanted = dg.AssetRecordsFilter(asset_key(node.asset), [node.partition] if node.partition else None)
-        if node not in self._latest or not node.partition:
-            self._latest[node] = next(iter(self._instance.fetch_materializations(wanted, limit=1).records), None)
-        return self._latest[node]
+        if node not in self._records or not node.partition:
+            self._records[node] = next(iter(self._instance.fetch_materializations(wanted, limit=1).records), None)
+        return self._records[node]
 
     def _versions(self, node: Node, manifest: Manifest) -> dict[str, str]:
         """Without the inputs' versions Dagster goes by time, and calls an asset unsynced that is not."""

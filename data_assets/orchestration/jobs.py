@@ -17,6 +17,8 @@ from data_assets.pipeline.discovery import refresh_remote
 from data_assets.pipeline.project import Project
 from data_assets.store.refs import Node
 
+SENSOR_TAG = "dagster/sensor_name"
+
 
 class UpdateConfig(dg.Config):
     only: list[str] | None = Field(None, description="Such as shards/bpe[python]. By default, everything.")
@@ -43,7 +45,7 @@ def update_job(project: Project) -> dg.JobDefinition:
             retire_leftovers(project)
             reporter = Reporter(project, context.instance)
             outcomes = yield from engine.build(context, project, reporter, targets)
-            yield from reporter.comparisons()
+            yield from reporter.finish()
             raise_failures(outcomes.values())
 
     @dg.job(description="What `data-assets build` does: every outdated asset and partition, in one run.")
@@ -58,9 +60,10 @@ def _targets(context: dg.OpExecutionContext, project: Project, only: Sequence[st
         find_partitions(context, project)
         return project.nodes()
     nodes = {str(node): node for node in project.nodes()}
-    if unknown := [name for name in only if name not in nodes]:
+    unknown = [name for name in only if name not in nodes]
+    if unknown and SENSOR_TAG not in context.run.tags:  # What a sensor saw may have left the project since.
         raise UserError(f"there is no {unknown[0]!r}; {suggest(unknown[0], list(nodes))}")
-    wanted = {nodes[name] for name in only}
+    wanted = {nodes[name] for name in only if name in nodes}
     if wanted:
         find_partitions(context, project, sorted({node.partition for node in wanted if node.partition}))
     return [node for node in project.nodes() if node in wanted]  # One that stood for a whole source is gone by now.

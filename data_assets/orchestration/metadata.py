@@ -1,6 +1,7 @@
 """What the UI shows of a materialization and of a check. Users' text goes only into plain text, tables and plots."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
@@ -20,14 +21,20 @@ def table(rows: Sequence[Mapping[str, str | int]]) -> dg.TableMetadataValue:
 
 def materialization_metadata(project: Project, manifest: Manifest, effort: Effort | None) -> dict[str, Any]:
     counts = manifest.counts
-    metadata: dict[str, Any] = {f"plot: {name}": dg.MetadataValue.md(p) for name, p in plots(project.store, manifest)}
+    metadata: dict[str, Any] = {}
+    with suppress(OSError, ValueError):  # A damaged file is for `verify` to report. It only loses its plot here.
+        for name, plot in () if manifest.failures else plots(project.store, manifest):
+            metadata[f"plot: {name}"] = dg.MetadataValue.md(plot)
     if manifest.partition:
         source = source_of(project.config, manifest.partition)
         metadata |= {name: value for name in ("language", "domain") if (value := getattr(source, name))}
         metadata["dagster/partition_row_count"] = counts.get("documents", counts.get("files", 0))
     metadata |= {name: value for name, value in manifest.report.items() if isinstance(value, str | int | float)}
     metadata |= {name: count for name, count in counts.items() if ":" not in name}
-    metadata["stored bytes"] = sum(file.size for file in manifest.files)
+    borrowed = "documents" if manifest.asset == "selection" else None  # Its parts point to the chunks' files.
+    metadata["stored bytes"] = sum(
+        f.size for part in manifest.parts for role, f in part.files.items() if role != borrowed
+    )
     metadata |= _ratios(manifest) | _breakdowns(manifest) | (_cost(effort) if effort else {})
     return metadata | {
         "dagster/column_schema": column_schema(manifest.asset),

@@ -59,7 +59,7 @@ def _run(project: Project, outcomes: Iterable[Outcome], cancelled: threading.Eve
         if cancelled.is_set():
             context.instance.report_run_canceling(context.run, "The command was interrupted.")
             raise KeyboardInterrupt
-        yield from reporter.comparisons()
+        yield from reporter.finish()
         with step_errors(None):
             raise_failures(seen)
 

@@ -11,7 +11,7 @@ import msgspec
 
 from data_assets.errors import UserError
 from data_assets.orchestration.home import read_ledger
-from data_assets.orchestration.jobs import nodes_of, update_config
+from data_assets.orchestration.jobs import SENSOR_TAG, nodes_of, update_config
 from data_assets.orchestration.liveness import fail_dead_runs
 from data_assets.orchestration.partitions import sync_partitions
 from data_assets.orchestration.watching import Sighting, review
@@ -41,7 +41,7 @@ def change_sensor(config_file: Path) -> dg.SensorDefinition:
             return dg.SkipReason("A run is under way.")
         cursor = msgspec.json.decode(context.cursor or "{}", type=_Cursor)
         cancelled = []
-        for run in instance.get_runs(dg.RunsFilter(tags={"dagster/sensor_name": "build_changes"}), limit=1):
+        for run in instance.get_runs(dg.RunsFilter(tags={SENSOR_TAG: "build_changes"}), limit=1):
             if run.status == dg.DagsterRunStatus.CANCELED and run.run_id != cursor.last_run:
                 cancelled, cursor.last_run = nodes_of(run), run.run_id
         try:

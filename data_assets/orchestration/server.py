@@ -19,7 +19,9 @@ from data_assets.pipeline.project import Project
 
 HOST = "127.0.0.1"
 _ON_BY_DEFAULT = {"build_changes": True, "upkeep": True, daily_poll.name: False}
-_STOP_SECONDS, _STRAGGLER_SECONDS = 20, 3
+_STOP_SECONDS = 5
+# Its input closes however this process ends. It then interrupts Dagster's process group, as Ctrl-C would.
+_STOPPER = f"trap '' INT; read _; kill -INT 0; sleep {_STOP_SECONDS}; kill -KILL 0"
 _LOG_LINES_SHOWN = 15
 
 
@@ -55,10 +57,8 @@ def serving(project: Project, port: int) -> Iterator[subprocess.Popen[bytes]]:
             stderr=subprocess.STDOUT,
             process_group=0,
         )
-        stack.callback(_await_end, server)
-        # Its input closes however this process ends. It then interrupts the whole group, as Ctrl-C would.
-        stopper = subprocess.Popen(["sh", "-c", "read _; kill -INT 0"], stdin=subprocess.PIPE, process_group=server.pid)
-        stack.callback(stopper.communicate)
+        stopper = subprocess.Popen(["sh", "-c", _STOPPER], stdin=subprocess.PIPE, process_group=server.pid)
+        stack.callback(_stop, server, stopper)
         yield server
 
 
@@ -86,12 +86,12 @@ def _require_free(port: int) -> None:
         ) from None
 
 
-def _await_end(server: subprocess.Popen[bytes]) -> None:
+def _stop(server: subprocess.Popen[bytes], stopper: subprocess.Popen[bytes]) -> None:
+    assert stopper.stdin
+    stopper.stdin.close()
+    with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+        server.wait(_STOP_SECONDS)
     with suppress(ProcessLookupError):
-        with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-            server.wait(_STOP_SECONDS)
-            for _ in range(10 * _STRAGGLER_SECONDS):  # A run may still be writing that it was interrupted.
-                os.killpg(server.pid, 0)
-                time.sleep(0.1)
-        os.killpg(server.pid, signal.SIGKILL)
+        os.killpg(server.pid, signal.SIGKILL)  # Nothing is lost: the store and the instance are made to survive this.
     server.wait()
+    stopper.wait()

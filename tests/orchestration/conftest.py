@@ -10,6 +10,10 @@ from tests.support.workspace import InProcessWorkers
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
+def failure_text(result):
+    return "\n".join(event.step_failure_data.error.to_string() for event in result.get_step_failure_events())
+
+
 class Deployment:
     """A workspace's definitions on its own instance, driven as the daemon and the UI drive them."""
 
@@ -24,7 +28,9 @@ class Deployment:
     def run(self, job, run_config=None, **options):
         job = self.definitions.resolve_job_def(job)
         run_config = (run_config or job.run_config or {}) | QUIET
-        return job.execute_in_process(run_config, instance=self.instance, raise_on_error=False, **options)
+        result = job.execute_in_process(run_config, instance=self.instance, raise_on_error=False, **options)
+        print(failure_text(result))  # Shown if the test fails.
+        return result
 
     def materialize(self, asset, partition=None):
         return self.run("all_assets", asset_selection=[dg.AssetKey(asset.split("/"))], partition_key=partition)

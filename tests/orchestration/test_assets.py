@@ -6,12 +6,9 @@ from unittest import mock
 from data_assets.errors import PassingError
 from data_assets.orchestration.project_definitions import definitions_for
 from data_assets.pipeline.stages.byte_shards import ByteShards
+from tests.orchestration.conftest import failure_text
 from tests.support.text import code
 from tests.support.workspace import Workspace
-
-
-def failure_text(result):
-    return "\n".join(event.step_failure_data.error.to_string() for event in result.get_step_failure_events())
 
 
 def test_materializing_in_dagster_gives_the_same_store_as_build(deployment, small, tmp_path_factory):

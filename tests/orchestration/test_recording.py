@@ -47,6 +47,24 @@ def test_checks_are_tied_to_the_right_partition_and_materialization(deployment, 
     assert statuses(small) == ["FAILURE", "SUCCESS"]
 
 
+def test_a_partition_that_passes_does_not_hide_one_that_failed(deployment, small):
+    def shown():
+        key = dg.AssetCheckKey(dg.AssetKey("chunks"), "few_rejects")
+        record = deployment.instance.event_log_storage.get_latest_asset_check_execution_by_key([key])[key]
+        assert record.evaluation.target_materialization_data.storage_id == deployment.record("chunks").storage_id
+        return record.partition or record.evaluation.metadata["fails in"].text, record.status
+
+    bad = small.write("code/b.jsonl", "not JSON\n" * 30)
+    outcomes = small.try_build("chunks")
+    record_build(small.project, [outcomes[name] for name in ("raw[code]", "chunks[code]", "chunks[prose]")])
+    assert shown() == ("code", Status.FAILED)
+    assert deployment.materialize("chunks", "prose").success
+    assert shown() == ("code", Status.FAILED)
+    bad.unlink()
+    assert deployment.materialize("chunks", "code").success
+    assert shown() == ("code", Status.SUCCEEDED)
+
+
 def test_dagster_calls_an_asset_unsynced_only_when_its_input_has_other_data(deployment, small):
     def unsynced():
         resolver = get_stale_status_resolver(deployment.instance, list(deployment.definitions.assets))

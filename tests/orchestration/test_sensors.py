@@ -61,6 +61,26 @@ def test_partitions_come_and_go_with_the_config(built, small):
     assert_quiet(built)
 
 
+def test_partitions_that_lie_in_the_data_are_found_before_anything_is_fitted(deployment, small):
+    def rows(*kinds):
+        return [{"text": text, "kind": kind} for seed, kind in enumerate(kinds) for text in prose(30, seed)]
+
+    small.write("pile/a.jsonl", rows("news", "law"))
+    small.configure(
+        sources={"pile": {"path": "pile", "partition_by_field": "kind"}},
+        tokenizers={"bpe": {"vocab_size": 300, "train_on": ["pile-law"]}},
+        patches={"mode": "space"},
+    )
+    assert deployment.settle().success and deployment.settle().success
+    assert not stale(small)
+    assert deployment.metadata("shards/bpe", "pile-law")["domain"].text == "law"
+    small.write("pile/a.jsonl", rows("mail", "law"))
+    assert deployment.settle().success and deployment.settle().success
+    assert small.column("SELECT DISTINCT partition FROM shards ORDER BY 1") == ["pile-law", "pile-mail"]
+    assert sorted(deployment.instance.get_dynamic_partitions("partition")) == ["pile-law", "pile-mail"]
+    assert_quiet(deployment)
+
+
 def test_a_growing_file_holds_back_its_partition_and_all_fitting(deployment, small):
     requests = []
     for rows in (5, 6, 7):
