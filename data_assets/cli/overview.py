@@ -13,7 +13,7 @@ from data_assets.store.manifests import Manifest
 from data_assets.store.refs import Node
 
 COLOURS = {"fresh": "green", "missing": "yellow", "outdated": "yellow", "failed": "red"}
-_HEADLINE_COUNTS = ("files", "dropped", "tokens", "truncated", "patches", "rejects")
+_HEADLINE_COUNTS = ("files", "left_out", "dropped", "tokens", "truncated", "patches", "rejects")
 
 
 def stored_bytes(manifest: Manifest) -> int:
@@ -46,7 +46,7 @@ def _holds(manifests: list[Manifest]) -> str:
     names = [name for name in _HEADLINE_COUNTS if counts[name]]
     if "documents" in counts and not {"tokens", "patches"} & set(names):
         names.insert(0, "documents")
-    return ", ".join(f"{counts[name]:,} {name}" for name in names)
+    return ", ".join(f"{counts[name]:,} {name.replace('_', ' ')}" for name in names)
 
 
 def partition_table(states: Mapping[Node, State]) -> Table:

@@ -18,7 +18,7 @@ from data_assets.store.snapshots import FITTED_KINDS, kind_of
 _RECORD = re.compile(r"[0-9a-f]{32}\.json")
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")
 _ABANDONED = re.compile(r"tmp[a-z0-9_]{8}|progress")
-_RESUMABLE = re.compile(r"[0-9a-f]{32}([.-].*)?")  # Named by a work key, such as a training checkpoint.
+_RESUMABLE = re.compile(r"[0-9a-f]{32}([.-].*)?")  # Named by a work key, such as a checkpoint or half a download.
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ def collect_garbage(store: Store, keep_days: float, *, dry_run: bool = False) ->
     cutoff = time.time() - keep_days * 86400
     manifests, objects = _live(store, cutoff)
     receipts = _spare_recent_work(store, cutoff, objects)
+    resumable = [*_named(store.scratch, "*", _RESUMABLE), *_named(store.scratch, "downloads/*", _RESUMABLE)]
     paths = [
         *(path for path in _named(store.manifests.folder, "*", _RECORD) if path.stem not in manifests),
         *receipts,
@@ -42,7 +43,7 @@ def collect_garbage(store: Store, keep_days: float, *, dry_run: bool = False) ->
             if _RESUMABLE.fullmatch(path.name) and path.name not in objects
         ),
         *_named(store.scratch, "*", _ABANDONED),
-        *(path for path in _named(store.scratch, "*", _RESUMABLE) if path.lstat().st_mtime < cutoff),
+        *(path for path in resumable if path.lstat().st_mtime < cutoff),
         *(
             path
             for part in (store.manifests, store.receipts, store.refs)
