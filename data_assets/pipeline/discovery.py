@@ -18,7 +18,6 @@ from data_assets.pipeline.partitions import require_own_keys, source_name, sourc
 from data_assets.pipeline.project import Project
 from data_assets.pipeline.stages.chunks import read_source
 from data_assets.pipeline.stages.raw import Raw
-from data_assets.pipeline.work import explain_os_error
 from data_assets.pipeline.workers import start_workers
 from data_assets.sources.keys import MAX_PARTITIONS, NO_VALUE, partition_key, too_many_partitions
 from data_assets.store.hashing import digest
@@ -103,8 +102,8 @@ def _search(project: Project, inventory: Inventory, progress: Progress) -> Searc
             keys = _field_keys(project, inventory, progress)
     except UserError as error:
         return Search(inventory.version, error=str(error), may_pass=isinstance(error, PassingError))
-    except OSError as error:
-        raise PassingError(explain_os_error(error, project.store)) from None
+    except OSError:  # A file cannot be opened. Planning meets the same error, and names it.
+        return Search("")
     return Search(inventory.version, keys)
 
 

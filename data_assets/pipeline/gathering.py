@@ -1,6 +1,6 @@
 """The work behind `raw`: downloading the files that a source's subset needs, and counting rows to find which."""
 
-import os
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -106,7 +106,7 @@ def _remote_key(step: str, source: Source, file: RemoteFile) -> str:
 
 def _folder_of(source: Source) -> str:
     """Widening a URL's braces or wildcards does not download again what is already here."""
-    return os.path.dirname(source.location.partition("{")[0].partition("*")[0])
+    return re.sub(r"/[^/]*[{*].*", "", source.location).rstrip("/")
 
 
 def _object(file: SourceFile) -> File:

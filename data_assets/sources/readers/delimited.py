@@ -176,9 +176,9 @@ def _strict_rows(
                 raise too_large(number)
             yield from (line.decode("latin-1") for line in split)
 
-    quoting = csv.QUOTE_NONE if layout.quoted is False else csv.QUOTE_MINIMAL
+    quote = None if layout.quoted is False else '"'
     reader = csv.reader(
-        lines(), delimiter=layout.delimiter, quoting=quoting, skipinitialspace=layout.spaced, strict=True
+        lines(), delimiter=layout.delimiter, quotechar=quote, skipinitialspace=layout.spaced, strict=True
     )
     width = len(layout.names)
     while True:

@@ -36,8 +36,8 @@ class Rows:
 
 def too_large(row: int) -> BadFileError:
     return BadFileError(
-        f"has a document of over {MAX_DOCUMENT_BYTES // 10**6} MB, the limit, at or soon after row {row:,}. Divide or remove it. "
-        "If it is a text file with a document on each line, set `per_line: true`."
+        f"has a document of over {MAX_DOCUMENT_BYTES // 10**6} MB, the limit, at or soon after row {row:,}. "
+        "Divide or remove it. If it is a text file with a document on each line, set `per_line: true`."
     )
 
 

@@ -132,5 +132,5 @@ class Hub(Server):
             raise UserError(f"{name} has no data files{f' in {self._folder}' if self._folder else ''}") from None
         except ConnectionError as error:
             if any(isinstance(each, errors.OfflineModeIsEnabled) for each in causes(error)):
-                raise PassingError(f"{name} is not all downloaded, and HF_HUB_OFFLINE is set") from None
+                raise PassingError(f"{name} is out of reach, since HF_HUB_OFFLINE is set") from None
             raise

@@ -1,5 +1,6 @@
 """Trying a request again: a rate limit is waited out, and a fault of the server or the network gets a few tries."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ TIMEOUT_SECONDS = 30
 PAUSES_SECONDS = (1, 2, 4, 8)
 RATE_LIMIT_WAITS = 6
 LONGEST_WAIT_SECONDS = 600
+_PASSING = re.compile("Connection|Timeout|Transport|Payload|BrokenTransfer")
 
 
 class BrokenTransferError(Exception):
@@ -61,8 +63,9 @@ def retrying(what: str, attempt: Callable[[], Result], *, patient: bool = True) 
 def _may_pass(error: Exception, response: httpx2.Response | None) -> bool:
     if response:
         return response.status_code in (408, 429) or response.status_code >= 500
-    passing = (httpx2.TransportError, BrokenTransferError, ConnectionError, TimeoutError)
-    return any(isinstance(each, passing) for each in causes(error))
+    # By name, since each driver's library has classes of its own for these.
+    kinds = (kind.__name__ for each in causes(error) for kind in type(each).__mro__)
+    return any(_PASSING.search(name) for name in kinds)
 
 
 def _asked_wait(response: httpx2.Response) -> int:
