@@ -21,7 +21,7 @@ _UPSTREAM = {
     "patches": {"chunks", "selection", "byte_shards", "entropies"},
 }
 _TEXT_OR_COMMENT = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
-_TABLE = re.compile(r'\b(?:from|join)\s+"?(\w+)', re.IGNORECASE)
+_TABLE = re.compile(r'(?:\bfrom\s|\bjoin\s|,)\s*"?(\w+)', re.IGNORECASE)
 
 
 def custom_checks(config: Config, asset: str) -> list[Check]:

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from data_assets.curation import clusters
+from data_assets.store.garbage import collect_garbage
 from tests.curation.oracles import components, similarities
 from tests.support.text import prose
 from tests.support.workspace import work_done
@@ -95,6 +96,7 @@ def test_a_new_file_hashes_only_itself_and_only_changed_chunks_are_encoded_again
     tokenizers = {"bpe": {"vocab_size": 300}}
     workspace.configure(sources={"data": {"path": "data"}}, selection={"dedup": "near"}, tokenizers=tokenizers)
     workspace.build("shards")
+    collect_garbage(workspace.store, 0)
     workspace.write("data/a.jsonl", [essay("c") + "more"])
     work = work_done(workspace.build("shards"))
     assert work["selection[data]"] == 3  # Its signatures, the partition's clusters, and what `c` now drops.

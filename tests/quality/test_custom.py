@@ -39,6 +39,7 @@ def test_a_check_runs_on_the_last_asset_it_reads_and_redoes_no_work(built, failu
         ("FROM docs", {}, "reads none of the views"),
         ("FROM shards", {"asset": "chunks"}, "cannot read shards"),
         ("FROM shards JOIN patches USING (id)", {}, "cannot read shards"),
+        ("FROM documents, shards", {"asset": "chunks"}, "cannot read shards"),
         ("FROM structure", {}, "no asset 'structure'"),
         ("FROM shards", {"asset": "shards/bp"}, "did you mean 'shards/bpe'"),
         ("FROM kept", {"name": "few_empty"}, "built-in check of that name"),
