@@ -26,7 +26,7 @@ class Entropy(Section):
     revision: str | None = None
 
     train_on: tuple[PartitionKey, ...] | None = Field(None, min_length=1)
-    sample_mb: PositiveFloat | None = None
+    sample_mb: FiniteFloat | None = Field(None, ge=0.01)
     seed: NonNegativeInt = 0
 
     size: Literal["tiny", "small", "blt"] = "small"
@@ -76,7 +76,7 @@ class Patches(Section):
     target_size: FiniteFloat = Field(4.5, ge=1)
     per_partition: bool = False
     train_on: tuple[PartitionKey, ...] | None = Field(None, min_length=1)
-    sample_mb: PositiveFloat | None = None
+    sample_mb: FiniteFloat | None = Field(None, ge=0.01)
     seed: NonNegativeInt = 0
 
     size: PositiveInt = Field(4, lt=2**31)

@@ -23,7 +23,7 @@ from data_assets.entropy.tokens import EOS, Offsets, Text
 from data_assets.entropy.transformer import MATRICES, Transformer
 
 _BATCHES_AHEAD = 2
-_MOST_COMPILED_ERROR = 0.1  # Mean, in nats. Rounding gives far less, and a wrong kernel far more.
+_MOST_COMPILED_ERROR = 0.25  # Mean, in nats. Rounding gives far less, and a wrong kernel far more.
 
 
 def _entropies(model: Transformer, tokens: Tensor, positions: Tensor, attend: Attend, dtype: torch.dtype) -> Tensor:

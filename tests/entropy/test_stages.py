@@ -102,6 +102,13 @@ def test_a_few_tiny_documents_build_and_an_unreachable_target_says_so(workspace,
     assert "target_size 4.5 cannot be reached" in report(workspace, "patcher")["summary"]
 
 
+def test_a_scrap_of_reserved_text_does_not_decide_the_threshold(workspace):
+    workspace.write("a.jsonl", ["".join(prose(900)), *(f"#{number}" for number in range(40))])
+    workspace.configure(sources={"a": {"path": "a.jsonl"}}, patches={"target_size": 8}).build("patches")
+    assert workspace.states()["entropy_model"].manifest.counts["bytes"] > 100_000  # The long one is not reserved.
+    assert mean_sizes(workspace)[None] == pytest.approx(8, rel=0.05)
+
+
 def test_reserved_documents_are_never_fitted_on(small):
     small.build("entropy_model")
     states = small.states()

@@ -9,12 +9,10 @@ from typing import Any
 from data_assets.config.entropy import SCHEDULE_KEYS, SCORING_KEYS, Entropy
 from data_assets.config.project import Config
 from data_assets.entropy.sizes import SIZES, Schedule, Shape, ffn_width
-from data_assets.errors import UserError
 from data_assets.pipeline.context import Context
 from data_assets.pipeline.entropy_fitting import fit_ngram, import_pretrained, plan_model_sample, train_transformer
+from data_assets.pipeline.pretrained import folder_content, pretrained_folder
 from data_assets.pipeline.stage import FittedStage, Output
-from data_assets.store.fingerprints import fingerprints, stamp
-from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 
 _NGRAM_SAMPLE_MB = 32
@@ -39,20 +37,12 @@ class EntropyModel(FittedStage):
 
     def settings(self, partition: str | None) -> dict[str, Any]:
         if folder := self._folder():
-            files = {str(path): stamp(path.stat()) for path in folder.iterdir() if path.suffix in _CHECKPOINT_ENDINGS}
-            hashes = fingerprints(self.store, self.asset, files)
-            return {"content": digest({Path(path).name: content for path, content in hashes.items()})}
+            return {"content": folder_content(self.store, self.asset, folder, _CHECKPOINT_ENDINGS)}
         chosen = self._settings.chosen(exclude=SCORING_KEYS)
         return chosen | ({"train_on": sorted(set(self.train_on))} if self.train_on else {})
 
     def _folder(self) -> Path | None:
-        if not (name := self._settings.pretrained):
-            return None
-        if (folder := self.config.resolve(name)).is_dir():
-            return folder
-        if folder.exists() or name.startswith((".", "/", "~")):
-            raise UserError(f"pretrained: {folder} is not a folder. Name the folder that holds the checkpoint.")
-        return None
+        return pretrained_folder(self.config, self._settings.pretrained, "the checkpoint")
 
     def build(self, context: Context) -> Output:
         chosen = self._settings

@@ -1,6 +1,7 @@
 """`patcher`: the patching rule, with its threshold calibrated once on documents that the model was not fitted on."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,7 @@ _RULE_KEYS = {"mode", "threshold", "monotonicity", "threshold_add", "max_patch_l
 _SAMPLE_BYTES = 16_000_000
 # A transformer is slow, so its sample is a small share of what it is about to score, within these bounds.
 _TRANSFORMER_SHARE, _LEAST_TRANSFORMER_BYTES = 0.05, 1_000_000
+_LEAST_RESERVED = 0.02
 _TOLERANCE = 0.03
 
 
@@ -103,8 +105,12 @@ def _calibrate(
     from data_assets.entropy.rules import PatchRule
 
     columns = read_columns(task.store, draws, chosen.seed, (reserved_from, 1), pieces=True)
-    # A partition of a few documents may have none that is reserved.
-    columns |= read_columns(task.store, [d for d in draws if d.partition not in columns], chosen.seed, pieces=True)
+    # A partition of a few documents may have next to nothing reserved. All of it then says more than that would.
+    wanted: Counter[str] = Counter()
+    for draw in draws:
+        wanted[draw.partition] += draw.size
+    enough = {key for key, (text, _) in columns.items() if len(text) >= _LEAST_RESERVED * wanted[key]}
+    columns |= read_columns(task.store, [d for d in draws if d.partition not in enough], chosen.seed, pieces=True)
     scorer = load_scorer(task.path("entropy_model"), **scoring)
     samples, total, done = {}, sum(len(text) for text, _ in columns.values()), 0
     for partition, (text, offsets) in sorted(columns.items()):

@@ -1,0 +1,26 @@
+"""A `pretrained:` setting names a folder, which is keyed by its content, or else a repository on the Hub."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from data_assets.config.project import Config
+from data_assets.errors import UserError
+from data_assets.store.fingerprints import fingerprints, stamp
+from data_assets.store.hashing import digest
+from data_assets.store.layout import Store
+
+
+def pretrained_folder(config: Config, name: str | None, holding: str) -> Path | None:
+    if not name:
+        return None
+    if (folder := config.resolve(name)).is_dir():
+        return folder
+    if folder.exists() or name.startswith((".", "/", "~")):
+        raise UserError(f"pretrained: {folder} is not a folder. Name the folder that holds {holding}.")
+    return None
+
+
+def folder_content(store: Store, asset: str, folder: Path, endings: Collection[str]) -> str:
+    """The hash of the folder's files that have one of these endings."""
+    files = {str(path): stamp(path.stat()) for path in folder.iterdir() if path.suffix in endings}
+    return digest({Path(path).name: content for path, content in fingerprints(store, asset, files).items()})
