@@ -26,14 +26,11 @@ from data_assets.pipeline.project import Project
 
 QUIET = {"skip": ["few_empty", "few_garbled", "few_duplicates", "no_leakage", "few_dropped"]}
 NEAR = {"dedup": "near"}
-EVENT_SECONDS = 0.01  # What Dagster takes to record one verdict.
 
 
-def build_here(config: str, *assets: str, recheck: bool = False) -> None:
+def build_here(config: str, *assets: str) -> None:
     def build() -> None:
         project = Project(Path(config))
-        if recheck:  # Queries that are spelt differently run again, on the work that is already done.
-            project.checks = {a: [replace(c, sql=f"{c.sql} ") for c in own] for a, own in project.checks.items()}
         with Build(project, make_plan(project, project.nodes(assets))) as outcomes:
             if failed := [outcome.state.reason for outcome in outcomes if outcome.state.condition == "failed"]:
                 sys.exit(failed[0])
@@ -41,8 +38,8 @@ def build_here(config: str, *assets: str, recheck: bool = False) -> None:
     print(harness.timed(build)[0])
 
 
-def build(config: Path, *assets: str, recheck: bool = False) -> harness.Run:
-    call = f"from benchmarks.curation import build_here; build_here(*{(str(config), *assets)}, recheck={recheck})"
+def build(config: Path, *assets: str) -> harness.Run:
+    call = f"from benchmarks.curation import build_here; build_here(*{(str(config), *assets)})"
     run = harness.run(sys.executable, "-c", call)
     return replace(run, seconds=float(run.output))
 
@@ -189,12 +186,18 @@ def gopher(corpus: Path, every: int = 6) -> None:
 
 
 def checks(corpus: Path) -> None:
-    with harness.project(sources=harness.corpus_sources(corpus), validation_fraction=0.01) as config:
+    settings = {"sources": harness.corpus_sources(corpus), "validation_fraction": 0.01}
+    unchecked = (
+        "from data_assets.pipeline import project; project.checks_for = lambda *_: []; "
+        "from data_assets.cli.main import main; main()"
+    )
+    with harness.project(**settings) as config:
+        without = harness.run(sys.executable, "-c", unchecked, "build", "-c", config).seconds
+    with harness.project(**settings) as config:
         whole = harness.data_assets(config, "build").seconds
-        count, failed = ask(config, "SELECT count(*) FROM checks")[0], ask(config, "FROM checks WHERE NOT passed")
-        again = build(config, recheck=True).seconds + count * EVENT_SECONDS
-    print_header(["Default build, seconds", "Its checks alone, seconds", "Share", "Verdicts", "Not passed"])
-    print_row(whole, again, f"{again / whole:.1%}", count, len(failed))
+        passed = ask(config, "SELECT passed FROM checks")
+    print_header(["Default build, seconds", "With no checks", "Share of the checks", "Verdicts", "Passed"])
+    print_row(whole, without, f"{1 - without / whole:.1%}", len(passed), sum(passed))
 
 
 if __name__ == "__main__":
