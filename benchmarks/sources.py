@@ -208,13 +208,14 @@ def main() -> None:
             print_row(
                 "peak memory, one to ten times", f"{peaks}, {large.peak_bytes / run.peak_bytes - 1:+.0%}", "under +20%"
             )
-    if "files" in options.only:
-        small_files(options.corpus)
     pa.set_cpu_count(1)
     print_header(["text", "format", "MB of text a second", "its library", "ratio (at least 0.5)"])
     for name, measure in (("formats", formats), ("shapes", shapes)):
         if name in options.only:
             measure(options.corpus)
+    if "files" in options.only:  # Last, since some disks take a minute to delete so many.
+        print_header(["whole process", "measured", "target or floor"])
+        small_files(options.corpus)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from data_assets.errors import PassingError, UserError
 from data_assets.sources.readers.files import FileReader, FileRows
 from data_assets.sources.readers.rows import Rows
+from data_assets.sources.readers.streams import BUFFER_BYTES
 from data_assets.store.fingerprints import stamp
 from data_assets.store.hashing import hash_bytes, hash_file
 from data_assets.store.origins import SourceFile
@@ -47,7 +48,7 @@ def read_files(
 def opened(file: SourceFile, place: str) -> Iterator[IO[bytes]]:
     """Raises `PassingError` unless what was read is what `raw` recorded."""
     try:
-        stream = open(place, "rb")  # noqa: SIM115
+        stream = open(place, "rb", buffering=BUFFER_BYTES)  # noqa: SIM115
     except FileNotFoundError:
         raise _changed(file) from None
     with stream:

@@ -68,8 +68,7 @@ def test_a_changed_field_source_gains_and_loses_partitions_only_once_it_is_read(
     assert listing_stamp(corpus.project, "data") != stamp
     assert pending_sources(corpus.project) == ["data"]
     assert corpus.states()["raw[data-a]"].reason == "changed: a.jsonl"
-    with mock.patch("tests.support.workspace.discover", create=True):
-        assert "Build again" in Workspace.try_build(corpus, "chunks")["raw[data-b]"].state.reason
+    assert "Build again" in Workspace.try_build(corpus, "chunks")["raw[data-b]"].state.reason
     assert set(corpus.rows("partition")) == {"data-a", "data-b"}
     assert set(corpus.source(**BY_FIELD).rows("partition")) == {"data-b", "data-c"}
 

@@ -118,11 +118,16 @@ def _misplaced_quotes(block: bytes, layout: _Layout) -> NDArray[np.bool_]:
 def _rest_of_row(stream: io.BufferedReader, first: int) -> bytearray:
     """For a block that ends inside a quoted cell."""
     rest, quotes = bytearray(), 1
-    while quotes % 2 and (line := stream.readline(MAX_DOCUMENT_BYTES + 1 - len(rest))):
-        rest += line
-        quotes += line.count(b'"')
+    while ahead := stream.peek(1):
+        data = np.frombuffer(ahead, np.uint8)
+        places, newlines = np.flatnonzero(data == ord('"')), np.flatnonzero(data == ord("\n"))
+        row_ends = newlines[(quotes + np.searchsorted(places, newlines)) % 2 == 0]
+        rest += stream.read(row_ends[0] + 1 if len(row_ends) else len(ahead))
+        quotes += len(places)
         if len(rest) > MAX_DOCUMENT_BYTES:
             raise too_large(first)
+        if len(row_ends):
+            break
     return rest
 
 

@@ -15,7 +15,7 @@ from data_assets.sources.readers.rows import BLOCK_BYTES, MAX_DOCUMENT_BYTES, Al
 
 DECOMPRESSION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_BUFFER_BYTES = 1 << 16
+BUFFER_BYTES = 1 << 16
 _ZSTD_WINDOW_BYTES = 1 << 31
 # The gzip and zstd decoders return all they can, so they are fed no more than could become about 100 MB.
 _INPUT_BYTES = {"gzip": 1 << 16, "zstd": 1 << 12, "bz2": 1 << 16, "xz": 1 << 16}
@@ -68,7 +68,7 @@ def _expand(stream: IO[bytes], compression: str) -> Iterator[bytes]:
 
 def decompressed(stream: IO[bytes], compression: str | None) -> io.BufferedReader:
     raw: Any = _Joined(_expand(stream, compression)) if compression else stream
-    return raw if isinstance(raw, io.BufferedReader) else io.BufferedReader(raw, _BUFFER_BYTES)
+    return raw if isinstance(raw, io.BufferedReader) else io.BufferedReader(raw, BUFFER_BYTES)
 
 
 def as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
@@ -78,7 +78,7 @@ def as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
         stream.read(3)
     elif start.startswith(UTF16_MARKS):
         texts = codecs.iterdecode(iter(partial(stream.read, BLOCK_BYTES), b""), "utf-16", "surrogatepass")
-        return io.BufferedReader(_Joined(text.encode(errors="surrogatepass") for text in texts), _BUFFER_BYTES)
+        return io.BufferedReader(_Joined(text.encode(errors="surrogatepass") for text in texts), BUFFER_BYTES)
     return stream
 
 
