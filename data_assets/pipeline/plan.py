@@ -1,5 +1,6 @@
 """What is fresh, what is outdated and why. Planning reads manifests and file stamps, never data."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -72,7 +73,7 @@ def state_of(manifest: Manifest) -> State:
 
 def explain_verdict(verdict: Verdict) -> str:
     # Double quotes read better around SQL, where the shell leaves them alone.
-    quoted = shlex.quote(verdict.sql) if set(verdict.sql) & set('"$`!\\') else f'"{verdict.sql}"'
+    quoted = shlex.quote(verdict.sql) if re.search(r'["$`!]|\\(\\|\n|$)', verdict.sql) else f'"{verdict.sql}"'
     lines = [f"check {verdict.name}: {verdict.detail}", *verdict.examples, f"data-assets sql --failed {quoted}"]
     return "\n  ".join(lines)
 
