@@ -106,7 +106,8 @@ def structure(corpus: Path) -> None:
 
 
 def exports(corpus: Path) -> None:
-    with harness.project(sources=harness.corpus_sources(corpus)) as config:
+    """The first two partitions."""
+    with harness.project(sources=dict(list(harness.corpus_sources(corpus).items())[:2])) as config:
         data_assets(config, "build")
         size, out, copy = harness.text_bytes(config) / 1e6, config.parent / "out", config.parent / "copy"
         print_header(["`export`", "Seconds", "MB of text/s", "MB written", "Peak GB", "Seconds to copy the result"])

@@ -86,12 +86,12 @@ def _versions(asset: str, made: Made, trace: Trace) -> Iterator[tuple[str, str]]
 
 
 def _tokens(store: Store, made: Made, data: bytes, shown: bytes) -> Iterator[str]:
-    from data_assets.tokenization.encoding import load_encoder
+    from data_assets.tokenization.encoding import Encoder
     from data_assets.tokenization.offsets import token_starts
 
     assert made.row
     tokenizer = next(manifest for asset, manifest in made.lineage.items() if kind_of(asset) == "tokenizer")
-    encoder = load_encoder(store.objects.path(tokenizer.parts[0].files["tokenizer"]))
+    encoder = Encoder(store.objects.path(tokenizer.parts[0].files["tokenizer"]), fast=False)
     starts, _ = token_starts(encoder, pa.array([data[: len(shown) + _CONTEXT_BYTES].decode(errors="ignore")]))
     ids = made.row["input_ids"][0].values.to_numpy()
     for token, (start, stop) in zip(ids, pairwise([*starts.tolist(), len(data)]), strict=False):

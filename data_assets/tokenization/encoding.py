@@ -53,7 +53,8 @@ def _load_fastokens(reference: tokenizers.Tokenizer) -> fastokens.Tokenizer:
 
 
 class Encoder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, fast: bool = True) -> None:
+        """For a few documents, the `fast` encoder is not worth its loading time."""
         self.reference = load_reference(folder)
         probe = self.reference.encode("a")
         own = [index for index, sequence in enumerate(probe.sequence_ids) if sequence is not None] or [len(probe)]
@@ -61,6 +62,10 @@ class Encoder:
         self.opening: list[int] = probe.ids[: own[0]]
         self.closing: list[int] = probe.ids[own[-1] + 1 :]
         self._fast: fastokens.Tokenizer | SpanEncoder | None = None
+        if fast:
+            self._try_fast()
+
+    def _try_fast(self) -> None:
         added = [token.content for token in self.reference.get_added_tokens_decoder().values()]
         probes = [*_PROBES, *(f"{token}a {token} b{token}" for token in added[:100] + added[-100:])]
         expected = np.concatenate(self.encode(probes))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from data_assets.errors import UserError
 from data_assets.store import tables
+from data_assets.store.taking import take_batch
 from data_assets.tokenization.encoding import Encoder, text_slices
 
 _SAMPLE_BYTES = 24_000
@@ -44,7 +45,7 @@ def encode_shard(
     column = tables.list_column(ids, np.cumulative_sum(lengths, include_initial=True))
     shard = documents.select(tables.KEY_COLUMNS).append_column("input_ids", column)
     shard = shard.append_column("length", pa.array(lengths, pa.int32()))
-    return shard.take(np.argsort(lengths, kind="stable")), truncated
+    return take_batch(shard, np.argsort(lengths, kind="stable")), truncated
 
 
 def count_special(shard: pa.RecordBatch, report: dict[str, Any]) -> dict[str, int]:

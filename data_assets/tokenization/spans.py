@@ -16,6 +16,7 @@ import tokenizers
 from numpy.typing import NDArray
 
 from data_assets.store import tables
+from data_assets.store.taking import take_rows
 from data_assets.tokenization.pieces import Encoded, encode_whole
 
 _LOCAL_STEPS = {
@@ -63,7 +64,7 @@ class SpanEncoder:
         spans = spans.dictionary_encode()
         ids, offsets = tables.ragged(pa.array(self._look_up(spans.dictionary.to_pylist()), pa.binary()))
         rows = tables.list_column(ids[: offsets[-1]].view(np.uint32), offsets // 4)
-        ids, offsets = tables.ragged(rows.take(spans.indices))
+        ids, offsets = tables.ragged(take_rows(rows, spans.indices))
         return ids, np.diff(offsets[np.searchsorted(bounds, edges)]).astype(np.int64)
 
     def _bounds(self, data: NDArray[np.uint8], edges: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -15,6 +15,7 @@ from data_assets.loading.exports.tokens import TOKENIZER_FOLDER, copy_tokenizer,
 from data_assets.pipeline.hardware import usable_cores
 from data_assets.store import tables
 from data_assets.store.manifests import Part
+from data_assets.store.taking import take_rows
 
 _COLUMNS = ["id", "partition", "split", "text", "meta"]
 _MOST_THREADS = 4  # Each holds a chunk.
@@ -48,7 +49,7 @@ def _write_chunk(request: Request, name: str, chunk: Part, shard: Part) -> int:
         tables.read_kept(path(chunk, "documents"), omitted, _COLUMNS),
         tables.map_arrow(path(shard, "shards")),
     )
-    ids = tokens["input_ids"].take(np.argsort(tokens["row"].to_numpy())).cast(pa.list_(pa.int32()))
+    ids = take_rows(tokens["input_ids"], np.argsort(tokens["row"].to_numpy())).cast(pa.list_(pa.int32()))
     documents = documents.append_column("input_ids", ids)
     for split in splits:
         whole = documents_in(shard, split) == len(documents)

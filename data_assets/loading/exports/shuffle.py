@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_assets.store import tables
+from data_assets.store.taking import take_batch, take_rows
 
 _HAND_BYTES = 256 << 10
 _ROUND_BYTES = 64 << 20
@@ -37,7 +38,7 @@ def shuffled(shards: Sequence[Shard], split: str, seed: int) -> Iterator[pa.Reco
         size += held[-1].nbytes
         if size >= _ROUND_BYTES or drawn == firsts[-1]:
             batch, held, size = pa.concat_batches(held), [], 0
-            if len(batch := batch.take(rng.permutation(len(batch)))):
+            if len(batch := take_batch(batch, rng.permutation(len(batch)))):
                 yield batch
 
 
@@ -46,4 +47,4 @@ def _read_hand(shard: Shard, split: str, first: int, step: int) -> pa.RecordBatc
     splits = next(iter(files.values()))["split"]
     rows = pa.array(np.arange(first, len(splits), step))
     rows = rows.filter(pc.equal(splits.take(rows), split))
-    return pa.record_batch({name: files[path][name].take(rows) for name, path in shard.paths.items()})
+    return pa.record_batch({name: take_rows(files[path][name], rows) for name, path in shard.paths.items()})
