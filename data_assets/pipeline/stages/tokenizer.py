@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from data_assets.config import tokenizers as settings
 from data_assets.config.project import Config
-from data_assets.errors import UserError
 from data_assets.pipeline.context import Context
+from data_assets.pipeline.pretrained import folder_content, pretrained_folder
 from data_assets.pipeline.sampling import Draw, plan_sample, read_sample
 from data_assets.pipeline.stage import FittedStage, Output
 from data_assets.pipeline.work import Task
-from data_assets.store.fingerprints import fingerprints, stamp
-from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Part
 from data_assets.tokenization.pretrained import TOKENIZER_ENDINGS, import_tokenizer
@@ -35,20 +33,12 @@ class Tokenizer(FittedStage):
 
     def settings(self, partition: str | None) -> dict[str, Any]:
         if folder := self._folder():
-            files = {str(path): stamp(path.stat()) for path in folder.iterdir() if path.suffix in TOKENIZER_ENDINGS}
-            hashes = fingerprints(self.store, self.asset, files)
-            return {"content": digest({Path(path).name: content for path, content in hashes.items()})}
+            return {"content": folder_content(self.store, self.asset, folder, TOKENIZER_ENDINGS)}
         chosen = self._settings.chosen(exclude={"max_length", "structure"})
         return chosen | ({"train_on": sorted(set(self.train_on))} if self.train_on else {})
 
     def _folder(self) -> Path | None:
-        if not (name := self._settings.pretrained):
-            return None
-        if (folder := self.config.resolve(name)).is_dir():
-            return folder
-        if folder.exists() or name.startswith((".", "/", "~")):
-            raise UserError(f"pretrained: {folder} is not a folder. Name the folder that holds tokenizer.json.")
-        return None
+        return pretrained_folder(self.config, self._settings.pretrained, "tokenizer.json")
 
     def build(self, context: Context) -> Output:
         if name := self._settings.pretrained:
