@@ -147,7 +147,7 @@ def throughput(store: StoreReader) -> None:
         ("`byte_batches`, 8 x 8,192", store.byte_batches, inputs, "bytes"),
         ("`patch_batches`, 8 x 4,096 patches", store.patch_batches, real("mask"), "bytes"),
         ("`document_batches`, 32 x 2,048", lambda: store.document_batches(32), real("attention_mask"), "tokens"),
-        ("`examples`", store.examples, lambda record: len(record["tokens"]), "bytes"),
+        ("`examples`, a document at a time", store.examples, lambda record: len(record["tokens"]), "bytes"),
         ("`examples`, patched on the fly", lambda: store.examples(threshold=2), lambda r: len(r["tokens"]), "bytes"),
     ]:
         harness.print_row(name, rate(batches, size), unit)

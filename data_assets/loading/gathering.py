@@ -42,7 +42,7 @@ _pointer: Any = intrinsic(_type_pointer)
 
 @njit(cache=True)
 def size_of(pieces: Pieces) -> int:
-    """Ten times as quick as NumPy on the few pieces of a row."""
+    """On the few pieces of a row, NumPy's overhead would outweigh the copy."""
     size = 0
     for piece in range(len(pieces)):
         size += pieces[piece, 2] - pieces[piece, 1]

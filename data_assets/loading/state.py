@@ -63,6 +63,12 @@ class Noticeboard:
         self._notice = torch.zeros(_NOTICE_BYTES, dtype=torch.uint8).share_memory_()
         self._seen = 0
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A worker's copy is already shared. Any other copy needs memory to share with workers of its own.
+        self.__dict__ = state
+        self._numbers.share_memory_()
+        self._notice.share_memory_()
+
     @property
     def use(self) -> Use:
         return Use(int(self._numbers[0]))

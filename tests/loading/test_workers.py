@@ -1,3 +1,4 @@
+from copy import deepcopy
 from itertools import islice
 
 import pytest
@@ -38,6 +39,14 @@ def test_spawned_workers_resume(store):
     )
     with pytest.raises(UserError, match="batches_consumed"):
         loader.state_dict()
+
+
+def test_a_copy_of_a_loader_knows_of_its_own_workers_only(store):
+    copy = deepcopy(original := small(store))
+    next(iter(DataLoader(copy, batch_size=None, num_workers=1)))
+    with pytest.raises(UserError, match="batches_consumed"):
+        copy.state_dict()
+    assert original.state_dict()["sample"] == 0
 
 
 def test_persistent_workers_follow_a_new_epoch_and_a_loaded_state(store):
