@@ -55,7 +55,9 @@ def tokenizer_name(store: Store, name: str | None) -> str:
     if not built:
         raise UserError("no tokenizer is built. Run `data-assets build --select shards`.")
     if name is None and len(built) > 1 and _DEFAULT_TOKENIZER not in built:
-        raise UserError(f"this store has several tokenizers, so name one as tokenizer=: {', '.join(built)}")
+        raise UserError(
+            f"this store has several tokenizers, so name one (tokenizer= or --tokenizer): {', '.join(built)}"
+        )
     name = name or (built[0] if len(built) == 1 else _DEFAULT_TOKENIZER)
     if name not in built:
         raise UserError(f"there is no tokenizer {name!r}; {suggest(name, built)}")
