@@ -103,7 +103,7 @@ class Reporter:
                         failures.setdefault(verdict.name, {})[str(node.partition)] = verdict
         for verdicts in failures.values():
             reminder = self._evaluation(Node(last.asset), next(iter(verdicts.values())))
-            metadata = {"fails in": ", ".join(verdicts), **reminder.metadata}
+            metadata = {"fails in": dg.MetadataValue.text(", ".join(verdicts)), **reminder.metadata}
             self._instance.report_runless_asset_event(reminder.with_metadata(metadata))
 
     def _note(self, manifest: Manifest) -> None:

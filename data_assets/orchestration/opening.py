@@ -16,6 +16,7 @@ from data_assets.errors import UserError
 from data_assets.orchestration.home import prepare_home
 from data_assets.orchestration.liveness import fail_dead_runs
 from data_assets.orchestration.partitions import sync_partitions
+from data_assets.orchestration.steps import GPU_POOL
 from data_assets.pipeline.project import Project
 from data_assets.pipeline.work import explain_os_error
 from data_assets.store.durable import write_atomically
@@ -35,6 +36,9 @@ def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
             _create_databases(home)
             instance = dg.DagsterInstance.from_config(str(home))
             sync_partitions(instance, project)
+            if GPU_POOL not in instance.event_log_storage.get_concurrency_keys():
+                # The queue would make the pool on first meeting it, and then let all that waited through.
+                instance.event_log_storage.initialize_concurrency_limit_to_default(GPU_POOL)
         with instance:
             fail_dead_runs(instance)
             yield instance

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -42,12 +43,13 @@ def plots(store: Store, manifest: Manifest) -> Iterator[tuple[str, str]]:
         return
     elif kind == "chunks":
         paths, note = _some_files(store, manifest, "documents")
-        sizes = [pq.ParquetFile(path).read(["bytes"], use_threads=False)["bytes"].to_numpy() for path in paths]
-        yield "lengths", _lengths(f"Documents by length, in bytes up to{note}", np.concatenate(sizes))
+        columns = (pq.ParquetFile(path).read(["bytes"], use_threads=False)["bytes"] for path in paths)
+        sizes = [_view(column.combine_chunks()) for column in columns]
+        yield "lengths", _lengths(f"Documents by length in bytes{note}", np.concatenate(sizes))
     elif kind == "shards":
         paths, note = _some_files(store, manifest, "shards")
-        lengths = [map_arrow(path)["length"].to_numpy() for path in paths]
-        yield "lengths", _lengths(f"Documents by length, in tokens up to{note}", np.concatenate(lengths))
+        lengths = [_view(map_arrow(path)["length"]) for path in paths]
+        yield "lengths", _lengths(f"Documents by length in tokens{note}", np.concatenate(lengths))
     elif kind == "patches":
         yield "patch sizes", _patch_sizes(_some_files(store, manifest, "patches")[0])
         yield "sample", _sample(store, manifest)
@@ -68,6 +70,10 @@ def _by_partition(title: str, values: dict[str, dict[str, float]]) -> str:
         title += f": the lowest and highest of {len(keys)} partitions"
         keys = keys[: _MOST_PARTITIONS // 2] + keys[-_MOST_PARTITIONS // 2 :]
     return svg.bars(title, {key: values[key] for key in keys})
+
+
+def _view(column: pa.Array) -> NDArray[Any]:
+    return np.from_dlpack(column)  # `to_numpy` imports pandas, which takes longer than all the plots.
 
 
 def _some_files(store: Store, manifest: Manifest, role: str) -> tuple[list[Path], str]:
@@ -91,7 +97,7 @@ def _power(exponent: int) -> str:
 
 
 def _patch_sizes(paths: Sequence[Path]) -> str:
-    columns = (ragged(map_arrow(path)["patch_lengths"])[0] for path in paths)
+    columns = (_view(map_arrow(path)["patch_lengths"].values) for path in paths)
     sizes = np.concatenate([column[:: len(column) // _VALUES_PER_CHUNK + 1] for column in columns])
     counts = np.bincount(np.minimum(sizes, _LONGEST_PATCH).astype(np.uint8))
     labels = [*map(str, range(_LONGEST_PATCH)), f"{_LONGEST_PATCH}+"]
@@ -112,9 +118,9 @@ def _sample(store: Store, manifest: Manifest) -> str:
     row = int(np.argmax(np.minimum(np.diff(offsets), shown)))  # The first that fills the picture.
     head = data[offsets[row] : offsets[row + 1]][:shown].tobytes().decode(errors="ignore")
     # Byte `i` is token `i + 1`, which entropy `i` predicts.
-    ends = np.cumsum(batches["patches"]["patch_lengths"][row].values[: shown + 1].to_numpy())
+    ends = np.cumsum(_view(batches["patches"]["patch_lengths"][row].values)[: shown + 1])
     patch_of = np.searchsorted(ends, np.arange(1, len(head.encode()) + 1), "right")
-    entropies = batches["entropies"]["entropies"][row].values[:shown].to_numpy() if "entropies" in batches else None
+    entropies = _view(batches["entropies"]["entropies"][row].values) if "entropies" in batches else None
 
     def place(position: int) -> tuple[int, int]:
         line, column = divmod(position, _SAMPLE_COLUMNS)

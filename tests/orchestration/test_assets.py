@@ -1,9 +1,17 @@
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from unittest import mock
 
+import dagster as dg
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
+from dagster._daemon.run_coordinator import QueuedRunCoordinatorDaemon
+
 from data_assets.errors import PassingError
+from data_assets.orchestration.home import prepare_home
+from data_assets.orchestration.liveness import alive, fail_dead_runs
+from data_assets.orchestration.opening import open_instance
 from data_assets.orchestration.project_definitions import definitions_for
 from data_assets.pipeline.stages.byte_shards import ByteShards
 from tests.orchestration.conftest import failure_text
@@ -101,3 +109,30 @@ def test_definitions_load_for_any_tokenizer_names_without_torch(small):
     )
     result = subprocess.run([sys.executable, "-c", script], cwd=small.root, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_gpu_slot_of_a_killed_run_is_freed(small):
+    settings = prepare_home(small.store) / "dagster.yaml"
+    settings.write_text(settings.read_text().replace("max_concurrent_runs: 1", "max_concurrent_runs: 9"))
+    with mock.patch.object(ByteShards, "uses_gpu", True):
+        job = definitions_for(small.file).resolve_job_def("update")
+    location = RegisteredCodeLocationOrigin("data-assets")
+    origin = RemoteJobOrigin(RemoteRepositoryOrigin(location, "__repository__"), job.name)
+    daemon = QueuedRunCoordinatorDaemon(interval_seconds=1)
+
+    with open_instance(small.project) as instance:
+
+        def next_to_start():
+            runs = daemon._get_runs_to_dequeue(instance, instance.get_concurrency_config(), None)
+            return [run.run_id for run in runs]
+
+        first, second = (
+            instance.create_run_for_job(job, status=dg.DagsterRunStatus[status], remote_job_origin=origin)
+            for status in ("STARTED", "QUEUED")
+        )
+        with suppress(InterruptedError), alive(instance, first.run_id):
+            fail_dead_runs(instance)
+            assert next_to_start() == []
+            raise InterruptedError  # As after a kill, the lock is free and the mark stays.
+        fail_dead_runs(instance)
+        assert next_to_start() == [second.run_id]
