@@ -5,6 +5,7 @@
 
 import json
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.harness import print_header, print_row
 from data_assets.pipeline.build import Build
+from data_assets.pipeline.local_workers import LocalWorkers
 from data_assets.pipeline.plan import make_plan
 from data_assets.pipeline.project import Project
+from data_assets.pipeline.workers import Workers
 from data_assets.store.manifests import Manifest
 
 RULES: list[dict[str, Any]] = [
@@ -27,10 +30,10 @@ RULES: list[dict[str, Any]] = [
 ]
 
 
-def build(config: Path, asset: str) -> tuple[float, list[Manifest]]:
-    """Seconds for the engine, with starting its workers, hashing, syncing and checks; and the asset's manifests."""
+def build(config: Path, asset: str, workers: Workers | None = None) -> tuple[float, list[Manifest]]:
+    """Seconds for the engine, with hashing, syncing and checks; and the asset's manifests."""
     project, started = Project(config), time.perf_counter()
-    with Build(project, make_plan(project, project.nodes([asset]))) as running:
+    with Build(project, make_plan(project, project.nodes([asset])), workers=workers) as running:
         states = {outcome.node: outcome.state for outcome in running}
     if failed := [state.reason for state in states.values() if state.condition != "fresh"]:
         raise RuntimeError(failed[0])
@@ -42,9 +45,14 @@ def stages(corpus: Path, rules: list[dict[str, Any]]) -> None:
     with harness.project(sources=sources) as config:
         megabytes = sum(manifest.counts["bytes"] for manifest in build(config, "byte_shards")[1]) / 1e6
         print_header([f"File to file, {megabytes:,.0f} MB", "Seconds", "MB/s", "Target"])
-        for asset, target in {"entropy_model": "", "patcher": "", "entropies": 50, "patches": 250}.items():
-            seconds, _ = build(config, asset)
-            print_row(asset, seconds, megabytes / seconds if target else "", target)
+        with closing(LocalWorkers(None, 0)) as workers:
+            for asset, target in {"entropy_model": "", "patcher": "", "entropies": 50, "patches": 250}.items():
+                seconds, _ = build(config, asset, workers)
+                print_row(f"{asset}, on one build's workers", seconds, megabytes / seconds if target else "", target)
+        harness.write_config(config.parent, sources=sources, patches={"target_size": 5})
+        build(config, "patcher")
+        seconds, _ = build(config, "patches")
+        print_row("patches alone, with starting the workers", seconds, megabytes / seconds, "")
         print_header(["patches", "Mean size", "Off target (3% at most)", "Farthest partition"])
         for rule in [{}, *rules]:
             harness.write_config(config.parent, sources=sources, patches=rule)

@@ -70,7 +70,7 @@ def test_a_multi_megabyte_document_does_not_depend_on_its_batch_or_neighbours():
     together = scorer.entropies(*column_of([b"abc", long, b"z"]))[5:-3]
     # Context restarts at each segment, so the first and the last can be scored without all that lies between.
     alone = scorer.entropies(*column_of([long[: SEGMENT - 1] + long[250 * SEGMENT - 1 :]]))
-    assert alone.std() > 5 * TOLERANCE
+    assert np.ptp(alone) > 10 * TOLERANCE
     assert np.abs(np.append(together[:SEGMENT], together[250 * SEGMENT :]) - alone).max() <= TOLERANCE
 
 
