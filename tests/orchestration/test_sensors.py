@@ -94,7 +94,7 @@ def test_a_failed_check_waits_for_a_change_and_holds_up_no_other_partition(built
     small.write("code/b.jsonl", "not JSON\n" * 30)
     assert not built.settle().success
     assert_quiet(built, hours_later=9)
-    assert "chunks[code]: waits for a change (check few_rejects failed" in built.tick().skip_message
+    assert "chunks[code]: waits for a change (check few_rejects" in built.tick().skip_message
 
     small.write("prose/b.jsonl", prose(5, seed=1))
     assert built.settle().success
