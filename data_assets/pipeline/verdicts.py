@@ -21,10 +21,8 @@ Files = Mapping[str, Sequence[File]]
 
 def judge(context: Context, parts: Sequence[Part], counts: Mapping[str, int]) -> list[Verdict]:
     facts = _facts(context, parts, counts)
-    checks = [check.bound(context.facts if check.scope in ("chunk", "part") else facts) for check in context.checks]
+    checks = [check.bound(context.facts if check.scope == "chunk" else facts) for check in context.checks]
     units = []
-    if each := [check for check in checks if check.scope == "part"]:
-        units += [_unit(context.node, each, {role: [file] for role, file in part.files.items()}) for part in parts]
     if whole := [c for c in checks if c.scope == "partition" or (c.gauge and not c.gauge.holds(facts))]:
         units.append(_unit(context.node, whole, _files_by_role(context, parts)))
     found = [*parts, *replace(context, effort=Effort()).run(units, checked=False)]

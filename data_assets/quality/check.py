@@ -12,9 +12,8 @@ MAX_EXAMPLES = 5
 Facts = Mapping[str, Any]
 
 # chunk: run by the worker that makes each chunk, and cached with it.
-# part: likewise for each chunk, but afterwards, for a stage that has no one unit for each.
 # partition: run once over all chunks. counts: settled by a gauge; the query runs only to show a failure.
-Scope = Literal["chunk", "part", "partition", "counts"]
+Scope = Literal["chunk", "partition", "counts"]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _PARTITION_MEMORY = "2GB"  # Past this DuckDB works on disk. A chunk's size boun
 
 def run_checks(store: Store, checks: Sequence[Check], pieces: Mapping[str, Sequence[Piece]]) -> dict[str, Finding]:
     findings = {}
-    limit = {} if checks[0].scope in ("chunk", "part") else {"memory_limit": _PARTITION_MEMORY}
+    limit = {} if checks[0].scope == "chunk" else {"memory_limit": _PARTITION_MEMORY}
     queries = " ".join(check.sql for check in checks)
     with connect(store, queries, lambda origin: pieces.get(origin.role, ()), threads=1, **limit) as connection:
         for check in checks:

@@ -9,17 +9,6 @@ from data_assets.quality.check import Check, Gauge
 # A pretrained tokenizer has no fitting sample to compare a partition with. This many bytes a token stand in.
 _USUAL_COMPRESSION = 3.0
 
-# No backslash in these is special inside a shell's double quotes.
-_CONTROL = r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
-# U+FFFD; C1 controls; and the first two bytes of a UTF-8 character read as Latin-1 or Windows-1252.
-_MISREAD = r"[\x{fffd}\x{80}-\x{84}\x{86}-\x{9f}]|[\x{c2}\x{c3}\x{d0}\x{d1}][\x{a0}-\x{bf}]|\x{e2}\x{20ac}"
-# A pattern scans far slower than the rest of a check, so it is spared most of each ASCII document.
-_GARBLED = (
-    f"SELECT id, CASE WHEN contains(text, chr(0)) OR regexp_matches(left(text, 1000), '{_CONTROL}') THEN 'binary' "
-    "WHEN length(text) = bytes THEN NULL "
-    f"WHEN 2000 * len(regexp_extract_all(text, '{_MISREAD}')) >= bytes THEN 'mis-decoded' END AS problem "
-    "FROM kept WHERE problem IS NOT NULL"
-)
 _BYTES_PER_TOKEN = (
     "SELECT id, round(bytes / length, 2) AS bytes_per_token FROM kept JOIN shard_stats USING (id) "
     "WHERE bytes > 0 AND bytes < $low * length"
@@ -59,15 +48,15 @@ def selection_warnings(limits: Checks) -> list[Check]:
         _warning(
             "few_empty",
             "Few documents are empty or blank.",
-            r"SELECT id FROM kept WHERE NOT regexp_matches(text, '[^\s\pZ\x{feff}]')",
-            "part",
+            "SELECT id FROM kept WHERE flaw = 'blank'",
+            "partition",
             tolerance=limits.max_empty_rate,
         ),
         _warning(
             "few_garbled",
             "Few documents look binary, or decoded with the wrong encoding.",
-            _GARBLED,
-            "part",
+            "SELECT id, flaw FROM kept WHERE flaw IN ('binary', 'mis-decoded')",
+            "partition",
             tolerance=limits.max_garbled_rate,
         ),
         _warning(

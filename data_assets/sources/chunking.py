@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128_digest
 
+from data_assets.sources.flaws import find_flaws
 from data_assets.store import tables
 from data_assets.store.manifests import Part
 from data_assets.store.objects import Objects
@@ -29,7 +30,7 @@ class Chunker:
         self._parts: list[Part] = []
 
     def add(self, partition: str, batch: pa.RecordBatch) -> None:
-        batch = self._hashed(batch)
+        batch = self._annotated(batch)
         sizes = pc.binary_length(batch["text"]).fill_null(0).to_numpy() + pc.binary_length(batch["meta"]).to_numpy()
         while len(batch):
             ends = np.cumsum(sizes[: CHUNK_DOCUMENTS - self._rows[partition]])
@@ -64,12 +65,12 @@ class Chunker:
         counts |= tables.split_counts(documents["split"].combine_chunks(), bytes=documents["bytes"].to_numpy())
         self._parts.append(Part(files, counts, {"partition": partition}))
 
-    def _hashed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def _annotated(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Done batch by batch, while the text is in the processor's cache."""
         texts = batch["text"].view(pa.large_binary()).fill_null(b"").to_numpy(zero_copy_only=False)
         hashes = b"".join(map(xxh3_128_digest, texts.tolist()))
         column = pa.Array.from_buffers(pa.binary(16), len(batch), [None, pa.py_buffer(hashes)])
-        batch = batch.append_column("text_hash", column)
+        batch = batch.append_column("text_hash", column).append_column("flaw", find_flaws(batch["text"]))
         if not self._validation_fraction:
             return batch
         # By the hash's second half: fitting samples by the first.

@@ -19,6 +19,7 @@ DOCUMENTS = pa.schema(
         ("source_row", pa.int64()),
         ("bytes", pa.int32()),
         _TEXT_HASH,
+        ("flaw", _TEXT),
     ]
 )
 REJECTS = pa.schema([("partition", _TEXT), ("source_file", _TEXT), ("source_row", pa.int64()), ("reason", _TEXT)])
@@ -43,7 +44,9 @@ TOKEN_SAMPLES = pa.schema(
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:
-    repetitive = [name for name in ("partition", "split", "source_file", "reason") if name in table.column_names]
+    repetitive = [
+        name for name in ("partition", "split", "source_file", "reason", "flaw") if name in table.column_names
+    ]
     pq.write_table(
         table, path, compression="zstd", compression_level=1, use_dictionary=repetitive, write_statistics=False
     )
@@ -81,10 +84,20 @@ def ragged(column: pa.Array) -> tuple[NDArray[Any], NDArray[np.int32]]:
     if not len(column):
         offsets = np.zeros(1, np.int32)
     else:
-        offsets = np.frombuffer(column.buffers()[1], np.int32)[column.offset : column.offset + len(column) + 1]
+        width: Any = np.int64 if pa.types.is_large_string(column.type) else np.int32
+        offsets = np.frombuffer(column.buffers()[1], width)[column.offset : column.offset + len(column) + 1]
     if pa.types.is_list(column.type):
         return np.from_dlpack(column.values), offsets  # `to_numpy` would import pandas, which takes 0.2 s.
     return np.frombuffer(column.buffers()[2] or b"", np.uint8), offsets
+
+
+def reduce_rows(operation: np.ufunc, values: NDArray[Any], offsets: NDArray[np.int32]) -> NDArray[Any]:
+    """Reduce each row; an empty one gives 0."""
+    filled = offsets[1:] > offsets[:-1]
+    reduced = operation.reduceat(values[: offsets[-1]], offsets[:-1][filled])
+    result = np.zeros(len(filled), reduced.dtype)
+    result[filled] = reduced
+    return result
 
 
 def list_column(values: NDArray[Any], offsets: NDArray[np.integer[Any]]) -> pa.ListArray:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from data_assets.store import tables
 
@@ -28,31 +27,26 @@ class ArrowView:
     compute: Callable[[pa.RecordBatch], list[Any]] | None = None  # Default: the file's columns of those names.
 
 
-def _per_row(operation: np.ufunc, values: NDArray[Any], offsets: NDArray[np.int32]) -> NDArray[Any]:
-    """Reduce each row; an empty one gives 0."""
-    filled = offsets[1:] > offsets[:-1]
-    reduced = operation.reduceat(values[: offsets[-1]], offsets[:-1][filled])
-    result = np.zeros(len(filled), reduced.dtype)
-    result[filled] = reduced
-    return result
-
-
 # DuckDB's list aggregates are some forty times slower than NumPy's, so the `_stats` views work these out as they scan.
 def _shard_stats(batch: pa.RecordBatch) -> list[Any]:
     ids, offsets = tables.ragged(batch["input_ids"])
     lengths = np.diff(offsets)
-    return [lengths, np.concatenate([lengths[:1], lengths[:-1]]), _per_row(np.maximum, ids, offsets)]
+    return [lengths, np.concatenate([lengths[:1], lengths[:-1]]), tables.reduce_rows(np.maximum, ids, offsets)]
 
 
 def _entropy_stats(batch: pa.RecordBatch) -> list[Any]:
     entropies, offsets = tables.ragged(batch["entropies"])
     # As bits, float16's infinities, NaNs and negative numbers all lie from 0x7C00 up.
-    return [np.diff(offsets), _per_row(np.maximum, entropies.view(np.uint16), offsets) < 0x7C00]
+    return [np.diff(offsets), tables.reduce_rows(np.maximum, entropies.view(np.uint16), offsets) < 0x7C00]
 
 
 def _patch_stats(batch: pa.RecordBatch) -> list[Any]:
     lengths, offsets = tables.ragged(batch["patch_lengths"])
-    return [np.diff(offsets), _per_row(np.add, lengths, offsets), _per_row(np.minimum, lengths, offsets)]
+    return [
+        np.diff(offsets),
+        tables.reduce_rows(np.add, lengths, offsets),
+        tables.reduce_rows(np.minimum, lengths, offsets),
+    ]
 
 
 _INT, _INTS, _BOOL = pa.int64(), pa.list_(pa.int32()), pa.bool_()
