@@ -11,7 +11,7 @@ class Compute(Section):
     workers: PositiveInt | None = None  # Default: the cores this process may use.
     gpus: NonNegativeInt | None = None  # Default: all there are.
     # Ray takes other words, such as "local", as a request to start a cluster.
-    ray: str | None = Field(default=None, pattern=r"^(auto|(ray://)?[^/\s]+:\d{1,5})$")
+    ray: str | None = Field(default=None, pattern=r"^(auto|[^/\s]+:\d{1,5})$")
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

@@ -51,7 +51,7 @@ def connect(address: str, store: Store) -> None:
 def _require_listener(address: str) -> None:
     """Ray itself would keep trying for minutes."""
     try:
-        place = urlsplit(address if "://" in address else f"//{address}")
+        place = urlsplit(f"//{address}")
         socket.create_connection((place.hostname, place.port or 0), _CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
         raise UserError(f"no Ray cluster answers at {address} ({error}). Start it, or correct compute.ray.") from None

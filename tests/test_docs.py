@@ -1,0 +1,82 @@
+"""The docs against the product."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+
+from data_assets.config.compute import Compute
+from data_assets.config.entropy import Entropy, Patches
+from data_assets.config.project import Config
+from data_assets.config.quality import Checks, CustomCheck
+from data_assets.config.selection import Selection
+from data_assets.config.sources import Source
+from data_assets.config.tokenizers import Tokenizer
+from tests.support.text import code, prose
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SECTIONS = {
+    "Top level": Config,
+    "`sources.NAME`": Source,
+    "`selection`": Selection,
+    "`tokenizers.NAME`": Tokenizer,
+    "`entropy`": Entropy,
+    "`patches`": Patches,
+    "`checks`": Checks,
+    "`checks.custom.NAME`": CustomCheck,
+    "`compute`": Compute,
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(("heading", "section"), SECTIONS.items())
+def test_every_key_is_listed_with_its_default(heading, section):
+    text = (ROOT / "docs/configuration.md").read_text().split(f"\n## {heading}\n")[1]
+    rows = [
+        line.split("|")[1:3] for line in re.search(r"\| Key .*?(\n\n|\n$)", text, re.DOTALL)[0].strip().splitlines()
+    ]
+    listed = {key: default.strip(" `") for keys, default in rows for key in re.findall(r"`(\w+)`", keys)}
+    assert listed.keys() == section.model_fields.keys()
+    for key, shown in listed.items():
+        default = section.model_fields[key].default
+        if re.fullmatch(r"[\d.]+|true|false", shown) and default is not None:
+            assert yaml.safe_load(shown) == default, key
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_configs_are_valid_and_links_lead_somewhere(page):
+    for block in map(yaml.safe_load, blocks(page, "yaml")):
+        Config.model_validate({"sources": {"a": {"path": "a"}}} | ({"selection": block} if "where" in block else block))
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_works_as_written(workspace, monkeypatch):
+    workspace.write("corpus/prose/part.jsonl", prose(200))
+    for number, text in enumerate(code(40)):
+        workspace.write(f"src/module_{number}.py", text)
+    readme = ROOT / "README.md"
+    (session,), (config,), (snippet,) = (blocks(readme, language) for language in ("console", "yaml", "python"))
+    for line in session.splitlines():
+        prompt, program, *arguments = shlex.split(line)
+        assert (prompt, program) == ("$", "data-assets")
+        workspace.run(*arguments)
+    assert list(workspace.root.glob("megatron-data/train/*.idx"))
+
+    workspace.write("data_assets.yaml", config)
+    workspace.build()
+    monkeypatch.chdir(workspace.root)
+    names = {}
+    exec(snippet, names)
+    assert names["inputs"].shape == (8, 2048)
+    assert names["patches"]["patch_lengths"].shape == (4, 512)
