@@ -113,7 +113,7 @@ class Reporter:
     def _record_of(self, node: Node) -> dg.EventLogRecord | None:
         """The last materialization of the node or, if it names no partition, of any."""
         wanted = dg.AssetRecordsFilter(asset_key(node.asset), [node.partition] if node.partition else None)
-        if node not in self._records or not node.partition:
+        if node not in self._records or not (node.partition or self._project.is_fitted(node.asset)):
             self._records[node] = next(iter(self._instance.fetch_materializations(wanted, limit=1).records), None)
         return self._records[node]
 
