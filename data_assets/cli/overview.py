@@ -16,12 +16,6 @@ COLOURS = {"fresh": "green", "missing": "yellow", "outdated": "yellow", "failed"
 _HEADLINE_COUNTS = ("files", "left_out", "dropped", "tokens", "truncated", "patches", "rejects")
 
 
-def stored_bytes(manifest: Manifest) -> int:
-    """A selection lists its chunks' files, but they are not its own."""
-    borrowed = "documents" if manifest.asset == "selection" else None
-    return sum(file.size for part in manifest.parts for role, file in part.files.items() if role != borrowed)
-
-
 def asset_table(states: Mapping[Node, State]) -> Table:
     by_asset = defaultdict(list)
     for node, state in states.items():
@@ -34,7 +28,7 @@ def asset_table(states: Mapping[Node, State]) -> Table:
         manifests = [state.manifest for _, state in entries if state.manifest]
         verdicts = [verdict.passed for manifest in manifests for verdict in manifest.verdicts]
         checks = Text(f"{sum(verdicts)}/{len(verdicts)}" if verdicts else "", "green" if all(verdicts) else "red")
-        stored = sum(map(stored_bytes, manifests))
+        stored = sum(manifest.stored_bytes for manifest in manifests)
         rows.append([asset, Text(", ").join(words), _holds(manifests), size(stored) if stored else "", checks])
     return table(["asset", "state", "holds", "size", "checks"], rows, numeric=["size", "checks"])
 

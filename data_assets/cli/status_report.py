@@ -3,7 +3,7 @@
 from typing import Any
 
 from data_assets.cli.display import console, table
-from data_assets.cli.overview import asset_table, partition_table, state_line, stored_bytes, warning_lines
+from data_assets.cli.overview import asset_table, partition_table, state_line, warning_lines
 from data_assets.pipeline.plan import Plan, moved_on
 from data_assets.pipeline.project import Project
 
@@ -15,7 +15,7 @@ def status_records(project: Project, plan: Plan) -> list[dict[str, Any]]:
         if manifest := state.manifest:
             record |= {
                 "data_version": manifest.data_version,
-                "size": stored_bytes(manifest),
+                "size": manifest.stored_bytes,
                 "counts": manifest.counts,
                 "report": manifest.report,
                 "checks": {verdict.name: verdict.passed for verdict in manifest.verdicts},

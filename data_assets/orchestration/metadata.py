@@ -31,10 +31,7 @@ def materialization_metadata(project: Project, manifest: Manifest, effort: Effor
         metadata["dagster/partition_row_count"] = counts.get("documents", counts.get("files", 0))
     metadata |= {name: value for name, value in manifest.report.items() if isinstance(value, str | int | float)}
     metadata |= {name: count for name, count in counts.items() if ":" not in name}
-    borrowed = "documents" if manifest.asset == "selection" else None  # Its parts point to the chunks' files.
-    metadata["stored bytes"] = sum(
-        f.size for part in manifest.parts for role, f in part.files.items() if role != borrowed
-    )
+    metadata["stored bytes"] = manifest.stored_bytes
     metadata |= _ratios(manifest) | _breakdowns(manifest) | (_cost(effort) if effort else {})
     return metadata | {
         "dagster/column_schema": column_schema(manifest.asset),

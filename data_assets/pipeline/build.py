@@ -143,6 +143,7 @@ class Build:
             output = project.stages[node.asset].build(context)
             counts = total_counts(output.parts)
             verdicts = judge(context, output.parts, counts)
+            store.objects.settle([file for part in output.parts for file in part.files.values()])
             manifest = store.manifests.write(
                 Manifest(FORMAT_VERSION, *node, recipe, counts, output.report, verdicts, output.parts, output.sources)
             )

@@ -118,6 +118,8 @@ def perform(job: Job) -> list[Part]:
         receipt = reusable(store, unit.key, job.checks)
         parts = receipt.parts if receipt else unit.work(Task(store, unit))
         parts = [replace(part, findings=_check(store, job, part)) for part in parts]
+        if job.fitted:
+            store.objects.settle(parts[0].files.values())
         store.receipts.put(unit.key, Receipt(parts, checks_digest(job.checks)), durable=job.fitted)
     except OSError as error:
         raise PassingError(explain_os_error(error, store)) from None

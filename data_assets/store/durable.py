@@ -22,7 +22,7 @@ def make_folder(folder: Path) -> None:
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
     """Without `durable`, a power cut may leave the file empty: use that only for what can be worked out again."""
-    make_folder(path.parent)
+    make_folder(path.parent) if durable else path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         draft.write_bytes(data)

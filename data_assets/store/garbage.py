@@ -17,7 +17,7 @@ from data_assets.store.snapshots import FITTED_KINDS, kind_of
 
 _RECORD = re.compile(r"[0-9a-f]{32}\.json")
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")
-_ABANDONED = re.compile(r"tmp[a-z0-9_]{8}|progress")
+_ABANDONED = re.compile(r"draft-[0-9a-f]{32}.*|tmp[a-z0-9_]{8}|progress")
 _RESUMABLE = re.compile(r"[0-9a-f]{32}([.-].*)?")  # Named by a work key, such as a checkpoint or half a download.
 
 

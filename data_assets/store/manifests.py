@@ -72,6 +72,12 @@ class Manifest(msgspec.Struct, frozen=True, weakref=True):
         return [file for part in self.parts for file in part.files.values()]
 
     @property
+    def stored_bytes(self) -> int:
+        """A selection lists its chunks' files, but they are not its own."""
+        borrowed = "documents" if self.asset == "selection" else None
+        return sum(file.size for part in self.parts for role, file in part.files.items() if role != borrowed)
+
+    @property
     def data_version(self) -> str:
         """Changes only when the data does."""
         return digest([file.hash for file in self.files], self.sources)

@@ -2,14 +2,15 @@
 
 import os
 import re
-import tempfile
-from collections.abc import Callable, Iterator
+import shutil
+import uuid
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from data_assets.store.durable import make_folder, sync
+from data_assets.store.durable import sync
 from data_assets.store.hashing import digest, hash_file
 
 _OBJECT_NAME = re.compile(r"[0-9a-f]{32}(\.[^.]+)?")
@@ -68,23 +69,29 @@ class Objects:
 
     def write(self, suffix: str, writer: Callable[[Path], object]) -> File:
         """Let `writer` fill a fresh path, and keep the result. With no suffix, the path is an empty folder."""
-        make_folder(self.scratch)
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            draft = Path(folder, f"draft{suffix}")
-            if not suffix:
-                draft.mkdir()
+        draft = self.scratch / f"draft-{uuid.uuid4().hex}{suffix}"
+        (self.scratch if suffix else draft).mkdir(parents=True, exist_ok=True)
+        try:
             writer(draft)
             return self.add(draft)
+        finally:
+            draft.unlink(missing_ok=True) if suffix else shutil.rmtree(draft)
 
     def add(self, draft: Path) -> File:
-        """Move a finished file or folder in, durably, from the store's own file system."""
+        """Move a finished file or folder in from the store's own file system. A name never precedes its content."""
         file = describe(draft)
         target = self.path(file)
         moves = [(draft, target)] if file.suffix else [(member, target / member.name) for member in draft.iterdir()]
         for source, destination in moves:
-            make_folder(destination.parent)
+            destination.parent.mkdir(parents=True, exist_ok=True)
             sync(source)
             source.replace(destination)
-            sync(destination.parent)
         (self.damage / file.name).unlink(missing_ok=True)
         return file
+
+    def settle(self, files: Collection[File]) -> None:
+        """Make the names of these objects survive a power cut, before anything durable refers to them."""
+        folders = {self.folder / prefix for prefix in {file.hash[:2] for file in files}}
+        folders |= {self.path(file) for file in files if not file.suffix}
+        for folder in [*folders, self.folder, self.folder.parent] if files else ():
+            sync(folder)

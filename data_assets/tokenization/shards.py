@@ -11,7 +11,8 @@ from data_assets.store import tables
 from data_assets.store.taking import take_batch
 from data_assets.tokenization.encoding import Encoder, text_slices
 
-_SAMPLE_BYTES = 24_000
+_SAMPLE_SHARE = 0.0005  # `tokenizers` is a hundred times slower, so this costs a twentieth of the encoding.
+_LEAST_SAMPLE_BYTES = 4000
 _SAMPLE_DOCUMENTS = 64
 
 
@@ -68,13 +69,13 @@ def sample_shard(
     could change a token.
     """
     rows = []
-    budget = _SAMPLE_BYTES
+    budget = sample_bytes = max(int(documents["text"].nbytes * _SAMPLE_SHARE), _LEAST_SAMPLE_BYTES)
     positions = np.searchsorted(documents["row"].to_numpy(), shard["row"].to_numpy())
     for index in np.random.default_rng(len(shard)).permutation(len(shard))[:_SAMPLE_DOCUMENTS]:
         if budget <= 0:
             break
         whole = documents["text"][positions[index]].as_py()
-        text = whole[: _SAMPLE_BYTES // 4]
+        text = whole[: sample_bytes // 4]
         budget -= len(text.encode())
         encoding = encoder.reference.encode(text)
         compared = None if text == whole else _settled_tokens(encoding.word_ids)
