@@ -25,7 +25,7 @@ from data_assets.pipeline.hardware import usable_cores
 from data_assets.tokenization.encoding import Encoder, text_slices
 from data_assets.tokenization.pretrained import import_tokenizer
 from data_assets.tokenization.structure.grammar import load_grammar
-from data_assets.tokenization.structure.languages import language_named
+from data_assets.tokenization.structure.languages import parser_named
 from data_assets.tokenization.training import train_tokenizer
 
 ENCODERS = {"WordPiece": "google-bert/bert-base-uncased", "Unigram": "FacebookAI/xlm-roberta-base"}
@@ -86,7 +86,7 @@ def encoding(corpus: Path) -> None:
 
 def structure(corpus: Path) -> None:
     """The first file of each language, an eighth of it for the floor."""
-    files = {path.name: harness.corpus_files(path)[0] for path in corpus.iterdir() if language_named(path.name)}
+    files = {path.name: harness.corpus_files(path)[0] for path in corpus.iterdir() if parser_named(path.name)}
     sources = {name: {"path": str(file), "language": name} for name, file in files.items()}
     with harness.project(sources=sources, tokenizers={"bpe": {"structure": True, "sample_mb": 32}}) as config:
         data_assets(config, "build", "--select", "shards")
@@ -98,7 +98,7 @@ def structure(corpus: Path) -> None:
     parsing = 0.0
     for name, file in files.items():
         texts = [row["text"].encode() for row in harness.read_records(file)]
-        parser = tree_sitter.Parser(load_grammar(language_named(name)).language)
+        parser = tree_sitter.Parser(load_grammar(parser_named(name)).language)
         taken, _ = timed(partial(all, map(parser.parse, texts[::8])))
         parsing += taken * sum(map(len, texts)) / sum(map(len, texts[::8])) / usable_cores()
     print_header(["`build --select structure`", "MB", "Tokens/s", "Bare parsing on all cores, tokens/s"])

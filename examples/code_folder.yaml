@@ -1,4 +1,5 @@
 # A repository on this machine. Hidden files, and those that Git ignores, are left out.
+store: code_folder_store
 sources:
   python:
     path: project

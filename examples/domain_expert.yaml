@@ -1,4 +1,5 @@
 # A Pile-style corpus for a domain expert: train on one domain, and evaluate both on it and on the Pile.
+store: domain_expert_store
 sources:
   uspto:
     hub: your-name/uspto  # Put your dataset's id here, or use `path:` for a folder or URL with this layout.

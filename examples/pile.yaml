@@ -1,4 +1,5 @@
 # The Pile's layout: train/NN.jsonl.zst, val.jsonl.zst and test.jsonl.zst, with all domains mixed in each file.
+store: pile_store
 sources:
   pile:
     path: pile  # A folder, or a URL such as s3://bucket/pile.

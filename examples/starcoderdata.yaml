@@ -1,5 +1,6 @@
 # 5% of five languages of StarCoderData. Only the files that the sample needs are downloaded.
 # The dataset is gated: accept its terms on its page of the Hub, then run `hf auth login`.
+store: starcoderdata_store
 sources:
   python: &starcoder
     hub: bigcode/starcoderdata

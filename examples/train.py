@@ -48,18 +48,17 @@ def main() -> None:
 
     store = open_store(options.store)
     loader = store.token_batches(options.seq_len, options.batch_size // world_size, epochs=None)
+    checkpoint = torch.load(options.checkpoint) if options.checkpoint.exists() else {"step": 0}
+    if done := checkpoint["step"]:
+        loader.load_state_dict(checkpoint["loader"])  # First, since it also brings back the tokenizer of that time.
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 192, "num_hidden_layers": 2, "num_attention_heads": 4}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(store.tokenizer()), use_cache=False, **sizes))
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(loader.tokenizer()), use_cache=False, **sizes))
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     saved = {"model": model, "optimizer": optimizer, "loader": loader}
-
-    done = 0
-    if options.checkpoint.exists():
-        checkpoint = torch.load(options.checkpoint)
-        done = checkpoint["step"]
-        for name, part in saved.items():
-            part.load_state_dict(checkpoint[name])
+    if done:
+        model.load_state_dict(checkpoint["model"])
+        optimizer.load_state_dict(checkpoint["optimizer"])
 
     forward = DistributedDataParallel(model) if dist.is_initialized() else model
     for step, batch in enumerate(islice(loader, max(0, options.steps - done)), done + 1):

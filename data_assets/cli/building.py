@@ -6,17 +6,18 @@ from pathlib import Path
 from rich.text import Text
 
 from data_assets.cli.display import console
-from data_assets.cli.overview import asset_table, state_line
+from data_assets.cli.overview import asset_table, leftover_lines, leftover_names, state_line
 from data_assets.cli.progress import BuildProgress
-from data_assets.cli.text import printable
 from data_assets.errors import UserError
 from data_assets.orchestration.home import recorded_manifests
-from data_assets.pipeline.build import Build, Outcome, request_retraining, retire_leftovers
+from data_assets.pipeline.build import Build, Outcome
 from data_assets.pipeline.discovery import discover, refresh_remote
 from data_assets.pipeline.plan import Plan, make_plan
 from data_assets.pipeline.project import Project
+from data_assets.pipeline.retiring import retire_leftovers
 from data_assets.pipeline.stage import FittedStage
 from data_assets.store.refs import Node
+from data_assets.terminal import printable
 
 _ALL_FRESH = "Everything is fresh."
 
@@ -34,32 +35,35 @@ def run_build(
     if retrain and not refitted:
         fitted = ", ".join(filter(project.is_fitted, project.stages))
         raise UserError(f"--retrain applies to the selected assets, and none is fitted. Select one of: {fitted}.")
+    for node in refitted:
+        project.request_retraining(node)
     if dry_run:
-        plan = make_plan(project, project.nodes(assets, partitions), refitted)
-        lines = [state_line(node, plan.states[node]) for node in plan.stale]
+        plan = make_plan(project, project.nodes(assets, partitions))
+        lines = [state_line(node, plan.states[node]) for node in plan.stale] + leftover_lines(project)
         console().print(*(lines if lines else (_ALL_FRESH,)), sep="\n")
         return
 
     _survey(project, partitions and [*partitions, *_named_for_fitting(project)])
-    targets = project.nodes(assets, partitions)
-    request_retraining(project, refitted)
-    plan = make_plan(project, targets)
+    plan = make_plan(project, project.nodes(assets, partitions))
     # A fit reads partitions that were not asked for.
     if partitions and (others := {node.partition for node in plan.states if node.partition} - set(partitions)):
         _survey(project, sorted(others))
         plan = make_plan(project, project.nodes(assets, partitions))
-    retire_leftovers(project)
     manifests = {state.manifest.id for state in plan.states.values() if state.manifest}
-    if not plan.stale and manifests <= recorded_manifests(project.store):
+    outcomes = _execute(project, plan) if plan.stale or manifests - recorded_manifests(project.store) else []
+    if retired := retire_leftovers(project):
+        console(stderr=True).print(
+            f"No longer in the config, and so no longer served: {leftover_names(project, retired)}"
+        )
+    if not outcomes:
         console().print(_ALL_FRESH)
         return
-
-    outcomes = _execute(project, plan)
     order = list(project.stages)
     outcomes.sort(key=lambda outcome: order.index(outcome.node.asset))
     console().print(asset_table({outcome.node: outcome.state for outcome in outcomes}))
     if failed := [str(outcome.node) for outcome in outcomes if outcome.state.condition == "failed"]:
-        raise UserError(f"{', '.join(failed)} failed, as shown above. {_held_back(outcomes)}".strip())
+        problem = f"{', '.join(failed)} failed, as shown above. Readers keep the last builds that passed."
+        raise UserError(f"{problem} {_held_back(outcomes)}".strip())
 
 
 def _named_for_fitting(project: Project) -> list[str]:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from data_assets.cli.text import printable
+from data_assets.terminal import printable
 
 _PIPE_WIDTH = 10_000  # A pipe has no edge to wrap at.
 

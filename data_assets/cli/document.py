@@ -9,11 +9,11 @@ import pyarrow as pa
 from rich.style import Style
 
 from data_assets.cli.display import console
-from data_assets.cli.text import printable
 from data_assets.loading.tracing import Made, Trace
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.snapshots import FITTED_KINDS, kind_of
+from data_assets.terminal import printable
 
 _SHADES = [Style(color="color(16)", bgcolor=f"color({shade})") for shade in (153, 223, 194, 218)]
 _BORDER = "│"  # Between pieces, where there is no colour.

@@ -8,6 +8,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+from data_assets.config.project import CONFIG_NAME
 from data_assets.config.sources import Source
 from data_assets.errors import UserError
 from data_assets.pipeline.hardware import visible_gpus
@@ -36,10 +37,13 @@ _ENTROPY_ON_GPU = (
 _PLAIN_WORD = re.compile(r"(?!true$|false$|null$)[a-z_][\w./-]*", re.IGNORECASE | re.ASCII)
 
 
-def first_config(paths: Sequence[str], folder: Path) -> str:
+def first_config(paths: Sequence[str], config_file: Path) -> str:
+    folder = config_file.parent
     lines = ["# Run `data-assets build` after any change. Paths start at this file."]
-    if (folder / "store").exists() and not (folder / "store" / MARKER_NAME).exists():
-        lines.append("store: data_assets_store")
+    if config_file.name != CONFIG_NAME or (
+        (folder / "store").exists() and not (folder / "store" / MARKER_NAME).exists()
+    ):
+        lines.append(f"store: {_yaml(config_file.stem + '_store')}")
     lines.append(
         "sources:  # Each is a partition. A record's text is its field text, content or code, or `text_field`."
     )

@@ -9,8 +9,8 @@ import click
 
 from data_assets.cli import commands
 from data_assets.cli.environment import silence_telemetry
-from data_assets.cli.text import printable
 from data_assets.errors import UserError
+from data_assets.terminal import printable
 
 
 class _Commands(click.Group):

@@ -1,19 +1,22 @@
 """A plan as people read it: one table by asset, one by partition, and what is not fresh and why."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rich.table import Table
 from rich.text import Text
 
 from data_assets.cli.display import table
-from data_assets.cli.text import printable, size
+from data_assets.cli.sizes import size
 from data_assets.pipeline.plan import State, explain_verdict
+from data_assets.pipeline.project import Project
+from data_assets.pipeline.retiring import leftovers
 from data_assets.store.manifests import Manifest
 from data_assets.store.refs import Node
+from data_assets.terminal import printable
 
 COLOURS = {"fresh": "green", "missing": "yellow", "outdated": "yellow", "failed": "red"}
-_HEADLINE_COUNTS = ("files", "left_out", "dropped", "tokens", "truncated", "patches", "rejects")
+_HEADLINE_COUNTS = ("files", "left_out", "dropped", "tokens", "truncated", "rejects")
 
 
 def asset_table(states: Mapping[Node, State]) -> Table:
@@ -37,10 +40,13 @@ def _holds(manifests: list[Manifest]) -> str:
     if len(manifests) == 1 and (summary := manifests[0].report.get("summary")):
         return str(summary)
     counts = sum((Counter(manifest.counts) for manifest in manifests), Counter())
+    if patches := counts["patches"]:
+        return f"{patches:,} patches of {counts['tokens'] / patches:.2f} bytes on average"
     names = [name for name in _HEADLINE_COUNTS if counts[name]]
-    if "documents" in counts and not {"tokens", "patches"} & set(names):
+    if "documents" in counts and "tokens" not in names:
         names.insert(0, "documents")
-    return ", ".join(f"{counts[name]:,} {name.replace('_', ' ')}" for name in names)
+    phrases = (f"{counts[name]:,} {name.removesuffix('s') if counts[name] == 1 else name}" for name in names)
+    return ", ".join(phrases).replace("_", " ")
 
 
 def partition_table(states: Mapping[Node, State]) -> Table:
@@ -66,9 +72,23 @@ def state_line(node: Node, state: State) -> Text:
     return Text.assemble(f"{node} ", (state.condition, COLOURS[state.condition]), f": {printable(state.reason)}")
 
 
-def warning_lines(node: Node, state: State) -> list[Text]:
-    return [
-        Text.assemble(f"{node} ", ("warning", "yellow"), printable(f": {explain_verdict(verdict)}"))
-        for verdict in (state.manifest.verdicts if state.manifest else ())
-        if not verdict.passed and not verdict.blocking
-    ]
+def warning_lines(node: Node, state: State, explained: set[tuple[str, str]]) -> list[Text]:
+    """A check gets its examples and query for the first partition only, and is added to `explained`."""
+    lines = []
+    for verdict in state.manifest.verdicts if state.manifest else ():
+        if not verdict.passed and not verdict.blocking:
+            text = explain_verdict(verdict)
+            shown = text.partition("\n")[0] if (node.asset, verdict.name) in explained else text
+            lines.append(Text.assemble(f"{node} ", ("warning", "yellow"), printable(f": {shown}")))
+            explained.add((node.asset, verdict.name))
+    return lines
+
+
+def leftover_lines(project: Project) -> list[Text]:
+    names = leftover_names(project, leftovers(project))
+    return [Text(f"No longer in the config, but served until a build retires it: {names}", "yellow")] if names else []
+
+
+def leftover_names(project: Project, nodes: Iterable[Node]) -> str:
+    kept = (None, *project.partitions)
+    return ", ".join(dict.fromkeys(node.asset if node.partition in kept else str(node.partition) for node in nodes))

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from data_assets.cli.display import console
 from data_assets.cli.overview import state_line, warning_lines
-from data_assets.cli.text import size
+from data_assets.cli.sizes import size
 from data_assets.pipeline.build import Outcome
 from data_assets.pipeline.plan import State
 from data_assets.store.refs import Node
@@ -33,6 +33,7 @@ class BuildProgress:
         )
         self._tasks: dict[Node, bars.TaskID] = {}
         self._first_with_reason: dict[str, Node] = {}
+        self._explained: set[tuple[str, str]] = set()
         self._logged = time.monotonic()
         self._lock = threading.Lock()
 
@@ -70,5 +71,5 @@ class BuildProgress:
             if effort.units_reused:
                 detail += f", {effort.units_reused} of {effort.units_reused + effort.units_run} units reused"
             self._console.print(Text.assemble(f"{outcome.node} ", ("built", "green"), detail))
-            for line in warning_lines(outcome.node, outcome.state):
+            for line in warning_lines(outcome.node, outcome.state, self._explained):
                 self._console.print(line, soft_wrap=True)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from decimal import Decimal
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from data_assets.cli.display import console, table
+from data_assets.errors import UserError
 
 _SHOWN_ROWS = 200
 _SHOWN_CHARACTERS = 200
@@ -16,6 +18,8 @@ _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 
 def print_json(result: pa.Table) -> None:
+    if twice := [name for name, count in Counter(result.column_names).items() if count > 1]:
+        raise UserError(f"the result has more than one column named {twice[0]!r}. Rename one with AS.")
     separator = ""
     sys.stdout.write("[")
     for batch in result.to_batches(1000):

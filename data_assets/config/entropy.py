@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from data_assets.config.section import PartitionKey, Section
+from data_assets.config.section import Section, TrainOn
 
 SHAPE_KEYS = {"dim", "layers", "heads", "window"}
 SCHEDULE_KEYS = {"steps", "batch_size", "seq_len", "learning_rate"}
@@ -25,7 +25,7 @@ class Entropy(Section):
     pretrained: str | None = None  # A Hub id or a folder.
     revision: str | None = None
 
-    train_on: tuple[PartitionKey, ...] | None = Field(None, min_length=1)
+    train_on: TrainOn | None = None
     sample_mb: FiniteFloat | None = Field(None, ge=0.01)
     seed: NonNegativeInt = 0
 
@@ -75,7 +75,7 @@ class Patches(Section):
 
     target_size: FiniteFloat = Field(4.5, ge=1)
     per_partition: bool = False
-    train_on: tuple[PartitionKey, ...] | None = Field(None, min_length=1)
+    train_on: TrainOn | None = None
     sample_mb: FiniteFloat | None = Field(None, ge=0.01)
     seed: NonNegativeInt = 0
 

@@ -80,7 +80,8 @@ def load_config(file: Path) -> Config:
     except IsADirectoryError:
         raise UserError(f"{file} is a folder. Name the config file, such as {file / CONFIG_NAME}.") from None
     except yaml.YAMLError as error:
-        raise UserError(f"{file} is not valid YAML: {error}") from None
+        hint = "\nPut a glob that starts with * in quotes." * ("alias" in str(error))
+        raise UserError(f"{file} is not valid YAML: {error}{hint}") from None
     except ValidationError as error:
         problems = (
             ": ".join(filter(None, [".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")]))

@@ -4,7 +4,7 @@ import difflib
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 # These become file names, Dagster keys and shell arguments.
 _PARTITION_KEY = re.compile(r"(?!.*\.\.)\w[\w.+#-]{0,79}")
@@ -25,6 +25,9 @@ def valid_partition_key(key: str) -> str:
 
 
 PartitionKey = Annotated[str, AfterValidator(valid_partition_key)]
+TrainOn = Annotated[
+    tuple[PartitionKey, ...], Field(min_length=1), AfterValidator(lambda keys: tuple(sorted(set(keys))))
+]
 
 
 class Section(BaseModel):
@@ -35,6 +38,8 @@ class Section(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if given is None:  # `bpe:` with nothing after it
             return {}
+        if not isinstance(given, dict | cls):
+            raise ValueError(f"expected keys with values, such as {{{next(iter(cls.model_fields))}: ...}}")
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}; {suggest(str(key), list(cls.model_fields))}")

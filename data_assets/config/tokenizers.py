@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
-from data_assets.config.section import PartitionKey, Section
+from data_assets.config.section import Section, TrainOn
 
 TokenizerName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$")]
 
@@ -30,7 +30,7 @@ class Tokenizer(Section):
     bos_token: str | None = None
     eos_token: str | None = None
     pad_token: str | None = None
-    train_on: tuple[PartitionKey, ...] | None = Field(None, min_length=1)
+    train_on: TrainOn | None = None
     sample_mb: PositiveFloat = 100
     seed: int = 0
 

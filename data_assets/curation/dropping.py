@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from data_assets.store import tables
@@ -33,7 +32,7 @@ class Settled:
 def settle(documents: Path, steps: Sequence[Path], examples: int) -> Settled:
     """Of several steps that drop one document, the first gives the reason."""
     chunk = tables.read_kept(documents, None, ["id", "row", "split", "bytes"])
-    found = pa.concat_tables(pq.ParquetFile(path).read(use_threads=False) for path in steps)
+    found = pa.concat_tables(map(tables.read_parquet, steps))
     first = pc.index_in(chunk["id"], found["id"])
     dropped, kept = found.take(first.drop_null()).combine_chunks(), chunk.filter(first.is_null())
     counts = tables.split_counts(kept["split"], bytes=kept["bytes"].to_numpy()) | {"dropped": len(dropped)}

@@ -1,5 +1,6 @@
 """How a transformer runs on this machine, and what it falls back to."""
 
+import os
 import warnings
 from dataclasses import dataclass, replace
 
@@ -56,6 +57,8 @@ def choose_runtime(precision: str = "auto") -> Runtime:
     if precision == "fp8" and (capability or (0, 0)) < (8, 9):
         raise UserError("entropy: precision fp8 needs a GPU of compute capability 8.9 or more, such as an H100")
     if capability is None:
+        if os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1"):
+            warnings.warn("torch cannot use the GPU that this process was given, so the CPU is used", stacklevel=2)
         return Runtime()
     modern = capability >= (8, 0)  # Earlier cards have no bf16, and Triton does not support them.
     dtype = torch.float32 if precision == "float32" else torch.bfloat16 if modern else torch.float16

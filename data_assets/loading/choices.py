@@ -28,6 +28,8 @@ def partition_names(partitions: str | Sequence[str] | None) -> list[str] | None:
 
 def positive_weights(weights: Mapping[str, float], partitions: list[str] | None) -> dict[str, float]:
     """The weights of the partitions to be read, in order of name."""
+    if not isinstance(weights, Mapping):
+        raise UserError('weights must give each partition its weight, such as {"python": 3, "prose": 1}')
     for name, weight in weights.items():
         if not (hasattr(weight, "__float__") and math.isfinite(weight) and weight >= 0):
             raise UserError(f"the weight of {name!r} must be a number of at least 0, not {weight!r}")
@@ -53,7 +55,9 @@ def tokenizer_name(store: Store, name: str | None) -> str:
     refs = store.refs.all("tokenizer")
     built = [node.asset.partition("/")[2] for node, ref in refs.items() if ref.current]
     if not built:
-        raise UserError("no tokenizer is built. Run `data-assets build --select shards`.")
+        raise UserError(
+            "no tokenizer is built. Have one under `tokenizers`, and run `data-assets build --select shards`."
+        )
     if name is None and len(built) > 1 and _DEFAULT_TOKENIZER not in built:
         raise UserError(
             f"this store has several tokenizers, so name one (tokenizer= or --tokenizer): {', '.join(built)}"

@@ -13,6 +13,7 @@ from data_assets.pipeline.project import Project
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.refs import Node
+from data_assets.terminal import printable
 
 # Planning looks at every source file and may hash it. Beyond these, a training job is not kept waiting for that.
 _MOST_FILES = 5_000
@@ -29,7 +30,7 @@ def warn_if_outdated(
     if message := outdated(store, config_file, manifests, whole=whole):
         callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
         own = len(list(takewhile(lambda module: module.startswith("data_assets."), callers)))
-        warnings.warn(message, OutdatedWarning, stacklevel=own + 1)
+        warnings.warn(printable(message), OutdatedWarning, stacklevel=own + 1)
 
 
 def outdated(
@@ -70,6 +71,7 @@ def _by_plan(config_file: Path, manifests: Sequence[Manifest], whole: bool) -> I
     except (UserError, OSError) as error:
         yield str(error)
         return
+    yield from (f"{m.partition} has left the config" for m in manifests if m.partition not in project.partitions)
     # A training machine often has the store and not the sources, which says nothing about the store.
     if not any(state.error for state in plan.states.values()):
         for node in plan.stale:

@@ -7,7 +7,7 @@ steps in turn, which is the order in which a `DataLoader` collects them. So one 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 import torch
@@ -17,8 +17,11 @@ from data_assets.errors import UserError
 from data_assets.loading.freshness import OutdatedWarning
 from data_assets.loading.samples import Order, Samples
 from data_assets.loading.shares import Share
-from data_assets.loading.snapshot import Snapshot, reopen_snapshot
+from data_assets.loading.snapshot import Snapshot, input_of, load_tokenizer, reopen_snapshot
 from data_assets.loading.state import FORMAT, Noticeboard, State, Use, read_state
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 Batch = dict[str, Any]
 
@@ -109,7 +112,17 @@ class Loader(IterableDataset[Batch]):
             self._board.use = Use.RESTORED_WORKERS
         elif state.snapshot != earlier.snapshot and state.asset == earlier.asset:
             message = f"{state.asset} has changed since this state was taken, and is served as it was then."
+            message += " `loader.tokenizer()` gives the tokenizer of that time." * self._snapshot.has("shards")
             warnings.warn(message, OutdatedWarning, stacklevel=2)
+
+    def tokenizer(self, **options: Any) -> "PreTrainedTokenizerBase":
+        """The tokenizer of the ids that it serves. After `load_state_dict`, that may be an earlier one."""
+        snapshot = self._snapshot
+        if not snapshot.has("shards"):
+            raise UserError("this loader serves bytes, so it has no tokenizer")
+        return load_tokenizer(
+            snapshot.store, input_of(snapshot.store, snapshot.of("shards")[0], "tokenizer"), **options
+        )
 
     @property
     def _samples(self) -> Samples:

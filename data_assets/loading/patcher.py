@@ -13,6 +13,7 @@ from data_assets.entropy.models import Scorer, load_scorer
 from data_assets.entropy.rules import PatchRule, patch_lengths
 from data_assets.entropy.tokens import byte_tokens, column_of
 from data_assets.errors import UserError
+from data_assets.loading.choices import built_partitions
 from data_assets.pipeline.stages.patcher import read_patcher
 from data_assets.store.layout import Store
 from data_assets.store.leases import Lease
@@ -68,7 +69,9 @@ class Patcher:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return load_scorer(self._paths["entropy_model"], **self._scoring)
+        # One text at a time gains nothing from fp8, which most devices lack.
+        scoring = {name: value for name, value in self._scoring.items() if value != "fp8"}
+        return load_scorer(self._paths["entropy_model"], **scoring)
 
 
 def _encoded(text: str | bytes) -> bytes:
@@ -81,7 +84,7 @@ def stored_rule(store: Store, patcher_manifest: Manifest, partition: str | None)
 
 def load_patcher(store: Store, partition: str | None = None) -> Patcher:
     """The patcher that the stored patches were made with. `partition` picks a threshold, if each has its own."""
-    built = [str(node.partition) for node, ref in store.refs.all("patches").items() if ref.current]
+    built = built_partitions(store, "patches")
     if patches := served(store, "patches", [partition] if partition and partition in built else None):
         manifest = store.manifests.read(patches[0].recipe.inputs["patcher"])
     elif current := store.current(Node("patcher")):

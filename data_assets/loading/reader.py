@@ -8,15 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from data_assets.config.project import CONFIG_NAME, load_config
+from data_assets.config.project import CONFIG_NAME
 from data_assets.errors import UserError
 from data_assets.loading.choices import covers, partition_names, positive_weights, tokenizer_name, whole_number
 from data_assets.loading.freshness import warn_if_outdated
-from data_assets.loading.snapshot import Snapshot, input_of, open_snapshot
+from data_assets.loading.snapshot import Snapshot, input_of, load_tokenizer, open_snapshot
 from data_assets.store.hashing import digest
 from data_assets.store.layout import MARKER_NAME, Store
+from data_assets.store.manifests import Manifest
+from data_assets.store.ownership import built_store
 from data_assets.store.refs import Node
-from data_assets.store.snapshots import served
+from data_assets.store.snapshots import MixedFitsError, kind_of, require_one_fit, served
 
 if TYPE_CHECKING:
     import datasets
@@ -45,13 +47,13 @@ class StoreReader:
 
     @classmethod
     def open(cls, location: str | os.PathLike[str]) -> StoreReader:
-        path, config_file = Path(location).expanduser(), None
-        if not (path / MARKER_NAME).is_file():
-            config = load_config(path / CONFIG_NAME if path.is_dir() else path)
-            path, config_file = config.resolve(config.store), config.file
-        if not (store := Store(path)).exists():
-            raise UserError(f"nothing is built in {path} yet. Run `data-assets build`.")
-        return cls(store, config_file)
+        path = Path(location).expanduser().absolute()
+        if (path / MARKER_NAME).is_file():
+            return cls(Store(path), None)
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Name a config file, its folder, or a store's folder.")
+        config_file = path / CONFIG_NAME if path.is_dir() else path
+        return cls(built_store(config_file), config_file)
 
     def token_batches(
         self, seq_len: int = 2048, batch_size: int = 8, *, tokenizer: str | None = None, **sampling: Unpack[Sampling]
@@ -144,17 +146,16 @@ class StoreReader:
         asset = f"shards/{tokenizer_name(self._store, tokenizer)}"
         return shard_dataset(self._snapshot(asset, partition_names(partitions)), split, text)
 
-    def tokenizer(self, tokenizer: str | None = None, **options: Any) -> PreTrainedTokenizerBase:
+    def tokenizer(
+        self, tokenizer: str | None = None, *, partitions: str | Sequence[str] | None = None, **options: Any
+    ) -> PreTrainedTokenizerBase:
         """The `transformers` tokenizer that the served shards were made with. `options` go to `from_pretrained`."""
-        from transformers import AutoTokenizer
-
         store, name = self._store, tokenizer_name(self._store, tokenizer)
-        shards = served(store, f"shards/{name}")
+        shards = served(store, f"shards/{name}", partition_names(partitions))
+        warn_if_outdated(store, None, shards)
         manifest = input_of(store, shards[0], "tokenizer") if shards else store.current(Node(f"tokenizer/{name}"))
         assert manifest
-        folder = Snapshot(store, [manifest]).path(manifest.parts[0], "tokenizer")
-        loaded: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **options)
-        return loaded
+        return load_tokenizer(store, manifest, **options)
 
     def patcher(self, partition: str | None = None) -> Patcher:
         """Cuts new text as the stored patches were cut. `partition` picks the threshold, if each has its own."""
@@ -201,4 +202,17 @@ class StoreReader:
         settings |= {"split": split, "seed": order.seed, "partitions": names and digest(names)[:12]}
         settings["weights"] = digest(quotas(list(positive.values())))[:12] if positive else None
         asset = next((asset for asset in assets[:-1] if covers(self._store, asset, assets[-1], names)), assets[-1])
-        return Loader(self._snapshot(asset, names), names, make_samples, order, share, settings)
+        snapshot = self._snapshot(asset, names)
+        if kind_of(asset) == "structure":
+            self._require_same_tokenizer(snapshot, served(self._store, assets[-1], names))
+        return Loader(snapshot, names, make_samples, order, share, settings)
+
+    def _require_same_tokenizer(self, structure: Snapshot, shards: Sequence[Manifest]) -> None:
+        """Otherwise its ids would not be those of `tokenizer()`."""
+        try:
+            require_one_fit(self._store, [*structure.of("shards"), *shards])
+        except MixedFitsError:
+            raise UserError(
+                f"{structure.asset} is from an earlier version of the tokenizer. "
+                f"Run `data-assets build --select {structure.asset}`, or pass structure=False."
+            ) from None

@@ -8,12 +8,16 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import xor
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from data_assets.errors import UserError
 from data_assets.store.layout import Store
 from data_assets.store.leases import Lease
 from data_assets.store.manifests import LostManifestError, Manifest, Part
 from data_assets.store.snapshots import kind_of, require_one_fit, served
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 class Snapshot:
@@ -45,6 +49,14 @@ class Snapshot:
 
 def input_of(store: Store, manifest: Manifest, kind: str) -> Manifest:
     return store.manifests.read(next(id_ for asset, id_ in manifest.recipe.inputs.items() if kind_of(asset) == kind))
+
+
+def load_tokenizer(store: Store, manifest: Manifest, **options: Any) -> "PreTrainedTokenizerBase":
+    from transformers import AutoTokenizer
+
+    folder = Snapshot(store, [manifest]).path(manifest.parts[0], "tokenizer")
+    loaded: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **options)
+    return loaded
 
 
 def open_snapshot(store: Store, asset: str, partitions: Sequence[str] | None) -> Snapshot:

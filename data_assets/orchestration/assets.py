@@ -11,7 +11,6 @@ from data_assets.orchestration.events import Event, Reporter, code_version
 from data_assets.orchestration.metadata import table
 from data_assets.orchestration.partitions import PARTITIONS
 from data_assets.orchestration.steps import GPU_POOL, Engine, find_partitions, raise_failures, step_errors
-from data_assets.pipeline.build import request_retraining
 from data_assets.pipeline.project import Project
 from data_assets.store.durable import write_atomically
 from data_assets.store.refs import Node
@@ -93,5 +92,5 @@ def _retrain_once(context: dg.AssetExecutionContext, project: Project, node: Nod
     """A retried step and a re-executed run belong to the first request, and must not shift the ids again."""
     request = f"{context.run.root_run_id or context.run.run_id}.{step_name(node.asset)}"
     if not (mark := Path(context.instance.root_directory, "retrained", request)).exists():
-        request_retraining(project, [node])
-        write_atomically(mark, b"")
+        write_atomically(mark, str(project.request_retraining(node)).encode())
+    project.retrains[node] = int(mark.read_bytes())

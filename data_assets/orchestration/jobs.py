@@ -12,9 +12,9 @@ from data_assets.orchestration.assets import step_name
 from data_assets.orchestration.columns import asset_key
 from data_assets.orchestration.events import Event, Reporter
 from data_assets.orchestration.steps import GPU_POOL, Engine, find_partitions, raise_failures, step_errors
-from data_assets.pipeline.build import retire_leftovers
 from data_assets.pipeline.discovery import refresh_remote
 from data_assets.pipeline.project import Project
+from data_assets.pipeline.retiring import retire_leftovers
 from data_assets.store.refs import Node
 
 SENSOR_TAG = "dagster/sensor_name"
@@ -42,9 +42,9 @@ def update_job(project: Project) -> dg.JobDefinition:
         with step_errors(context.retry_number):
             project = engine.project()
             targets = _targets(context, project, config.only)
-            retire_leftovers(project)
             reporter = Reporter(project, context.instance)
             outcomes = yield from engine.build(context, project, reporter, targets)
+            retire_leftovers(project)
             yield from reporter.finish()
             raise_failures(outcomes.values())
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from data_assets.orchestration import svg
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.snapshots import kind_of
-from data_assets.store.tables import map_arrow, ragged
+from data_assets.store.tables import map_arrow, ragged, read_parquet
 
 _CHUNKS = 8
 _VALUES_PER_CHUNK = 200_000
@@ -43,7 +42,7 @@ def plots(store: Store, manifest: Manifest) -> Iterator[tuple[str, str]]:
         return
     elif kind == "chunks":
         paths, note = _some_files(store, manifest, "documents")
-        columns = (pq.ParquetFile(path).read(["bytes"], use_threads=False)["bytes"] for path in paths)
+        columns = (read_parquet(path, ["bytes"])["bytes"] for path in paths)
         sizes = [_view(column.combine_chunks()) for column in columns]
         yield "lengths", _lengths(f"Documents by length in bytes{note}", np.concatenate(sizes))
     elif kind == "shards":

@@ -14,6 +14,7 @@ from data_assets.errors import PassingError, UserError
 from data_assets.pipeline.discovery import listing_stamp, pending_sources
 from data_assets.pipeline.plan import Plan, make_plan
 from data_assets.pipeline.project import Project
+from data_assets.pipeline.retiring import leftovers
 from data_assets.store.hashing import digest
 from data_assets.store.refs import Node
 
@@ -78,7 +79,7 @@ def review(
             result.nodes.append(node)
         elif state.condition != "fresh":
             held.add(node)
-    if left := sorted(map(str, {node for node, ref in project.store.refs.all().items() if ref.latest} - set(nodes))):
+    if left := sorted(map(str, leftovers(project))):
         result.weigh(left[0], "it has left the project", digest(config, left))
     return result
 
@@ -99,4 +100,4 @@ def _inputs(project: Project, plan: Plan, node: Node) -> object:
         except (UserError, OSError) as error:
             return str(error)
     manifests = (plan.states[need].manifest for need in plan.needs[node])
-    return [manifest.id for manifest in manifests if manifest], project.store.refs.get(node).retrains
+    return [manifest.id for manifest in manifests if manifest]

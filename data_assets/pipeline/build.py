@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import Self
 
-from msgspec.structs import replace
-
 from data_assets.errors import PassingError, UserError
 from data_assets.pipeline.context import Context, Effort, Progress
 from data_assets.pipeline.plan import Plan, State, assess, recipe_for, state_of
@@ -22,6 +20,7 @@ from data_assets.pipeline.work import explain_os_error
 from data_assets.pipeline.workers import Workers, start_workers
 from data_assets.store.hashing import digest
 from data_assets.store.manifests import FORMAT_VERSION, Manifest, total_counts
+from data_assets.store.ownership import claim
 from data_assets.store.refs import Failure, Node
 
 _NODES_PER_SLOT = 3
@@ -34,25 +33,6 @@ class Outcome:
     state: State
     effort: Effort | None = None  # None if nothing was published: the node was fresh, blocked, or met an error.
     blocked_by: Node | None = None
-
-
-def request_retraining(project: Project, nodes: Sequence[Node]) -> None:
-    """Move these fitted assets to a new key. The request stands until a build meets it."""
-    store = project.store
-    for node in nodes:
-        with store.writing(), store.lock(node.path):
-            ref = store.refs.get(node)
-            fitted = store.manifests.read(ref.latest).recipe.settings["retrains"] if ref.latest else ref.retrains
-            store.refs.put(node, replace(ref, retrains=fitted + 1))
-
-
-def retire_leftovers(project: Project) -> None:
-    """Stop serving the partitions and assets that the config no longer has."""
-    store, wanted = project.store, set(project.nodes())
-    for node, ref in store.refs.all().items():
-        if node not in wanted and (ref.latest or ref.failure):
-            with store.writing(), store.lock(node.path):
-                store.refs.retire(node)
 
 
 class Build:
@@ -77,6 +57,7 @@ class Build:
         project = self._project
         with ExitStack() as stack:
             stack.enter_context(project.store.writing())
+            claim(project.store, project.config)
             wants_gpu = any(project.stages[node.asset].uses_gpu for node in self._plan.stale)
             self._workers = self._borrowed or start_workers(project.config.compute, project.store, wants_gpu=wants_gpu)
             if not self._borrowed:
@@ -125,7 +106,11 @@ class Build:
         for source in self._plan.needs[node]:
             if cause := self._causes.get(source):
                 reason = f"it needs {cause}, which failed"
-                return Outcome(node, State("outdated" if planned.manifest else "missing", reason), blocked_by=cause)
+                return Outcome(
+                    node,
+                    State("outdated" if planned.manifest else "missing", reason, planned.manifest),
+                    blocked_by=cause,
+                )
         with store.lock(node.path):
             # Its inputs may have come out unchanged, or a rival build may have done the work meanwhile.
             state = assess(project, node, self._states)
@@ -147,6 +132,8 @@ class Build:
             manifest = store.manifests.write(
                 Manifest(FORMAT_VERSION, *node, recipe, counts, output.report, verdicts, output.parts, output.sources)
             )
+            if project.is_fitted(node.asset) and not manifest.failures:
+                store.retrains.put(node.asset, recipe.settings)
             store.refs.publish(manifest)
         except Exception as error:
             if not self._stopped and not isinstance(error, PassingError | OSError):

@@ -79,7 +79,8 @@ def _gather_remote(
             for file, each in zip(files, stored, strict=True)
         ]
 
-    def count(rate: float, file: RemoteFile, most: int) -> int:
+    def count(rates: dict[str, float], file: RemoteFile, most: int) -> int:
+        rate = rates[file.path]
         if format_of(file.path) == ("parquet", None) and (file.size or 0) > _PARQUET_FRAME_BYTES:
             key = digest(_remote_key("rows", source, file), file.path, rate, source.seed)
             unit = Unit(key, partial(_count_by_footer, source, file, listing.revision, rate))
@@ -88,13 +89,14 @@ def _gather_remote(
 
     needed, subsets = [], []
     for group in by_split(replace(file, split=splits[file.path]) for file in listing.files if file.path in splits):
-        drawn, rate = sample_files(group, source.sample_rate, source.seed)
+        rates = sample_files(group, source.sample_rate, source.seed)
+        drawn = sorted((file for file in group if file.path in rates), key=lambda file: file.path)
         for file, (skip, take) in zip(
-            drawn, windows(drawn, source.skip, source.limit, partial(count, rate)), strict=True
+            drawn, windows(drawn, source.skip, source.limit, partial(count, rates)), strict=True
         ):
             if take != 0:
                 needed.append(file)
-                subsets.append({"rate": rate, "skip": skip, "take": take})
+                subsets.append({"rate": rates[file.path], "skip": skip, "take": take})
     files = (replace(file, **subset) for file, subset in zip(download(needed), subsets, strict=True))
     return sorted(files, key=lambda file: file.path)
 

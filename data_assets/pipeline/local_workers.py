@@ -10,6 +10,7 @@ import queue
 import signal
 import threading
 from concurrent.futures import Future
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
@@ -22,7 +23,6 @@ _Waiting = queue.SimpleQueue[tuple[Job, Future[list[Part]]] | None]
 
 def _serve(connection: Connection, environment: dict[str, str]) -> None:
     os.environ.update(environment)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the build's to handle.
     os.dup2(2, 1)  # Standard output is for results, whatever a library prints.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     while True:
@@ -49,6 +49,9 @@ class _Worker(threading.Thread):
         self.start()
 
     def run(self) -> None:
+        # Ctrl-C is the build's to handle. A process inherits this mask, but starting the tracker would lift it.
+        resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         while entry := self.waiting.get():
             job, future = entry
             if future.set_running_or_notify_cancel():
@@ -67,6 +70,8 @@ class _Worker(threading.Thread):
             except (EOFError, ConnectionError):
                 self._end_process()
                 continue
+            if isinstance(outcome, RuntimeError):
+                self._end_process()  # After a CUDA error, for one, a process fails all that it is given.
             if isinstance(outcome, Exception):
                 raise outcome
             return outcome

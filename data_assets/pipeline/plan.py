@@ -10,6 +10,7 @@ import msgspec
 
 from data_assets.errors import UserError
 from data_assets.pipeline.project import Project
+from data_assets.pipeline.stage import FittedStage
 from data_assets.store.hashing import digest
 from data_assets.store.manifests import LostManifestError, Manifest, Recipe, Verdict
 from data_assets.store.refs import Node
@@ -29,7 +30,7 @@ def recipe_for(project: Project, node: Node, inputs: Mapping[str, Manifest]) -> 
     stage = project.stages[node.asset]
     settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(stage.settings(node.partition)))
     if fitted := project.is_fitted(node.asset):
-        settings["retrains"] = project.store.refs.get(node).retrains
+        settings["retrains"] = max(project.store.retrains.get(node.asset, settings) or 0, project.retrains.get(node, 0))
     input_ids = {asset: manifest.id for asset, manifest in inputs.items()}
     return Recipe(0 if fitted else stage.version, settings, input_ids, digest(project.checks[node.asset]))
 
@@ -59,6 +60,8 @@ def assess(project: Project, node: Node, upstream: Mapping[Node, State]) -> Stat
         return State("missing", "not built yet")
     if reason := _difference(manifest.recipe, recipe) or change:
         return State("outdated", reason, manifest)
+    if ref.failure:
+        return State("outdated", "a build with other inputs or settings failed since", manifest)
     if lost := sum(not store.objects.holds(file) for file in manifest.files):
         return State("outdated", f"{lost} of its files missing or damaged", manifest)
     return state_of(manifest)
@@ -102,7 +105,7 @@ class Plan:
         return [node for node, state in self.states.items() if state.condition != "fresh"]
 
 
-def make_plan(project: Project, targets: Sequence[Node], retrain: Sequence[Node] = ()) -> Plan:
+def make_plan(project: Project, targets: Sequence[Node]) -> Plan:
     plan = Plan({}, {})
 
     def visit(node: Node) -> None:
@@ -112,8 +115,6 @@ def make_plan(project: Project, targets: Sequence[Node], retrain: Sequence[Node]
         for source in needs:
             visit(source)
         state = assess(project, node, plan.states)
-        if node in retrain and state.manifest:
-            state = State("outdated", "retraining was asked for", state.manifest)
         if state.condition != "fresh":
             needs += project.training(node)
             for source in needs:
@@ -130,9 +131,12 @@ def moved_on(plan: Plan, project: Project, node: Node) -> list[str]:
     manifest = plan.states[node].manifest
     if not manifest or not (fitted_on := manifest.report.get("fitted_on")):
         return []
+    stage = project.stages[node.asset]
+    assert isinstance(stage, FittedStage)
+    data = next(asset for asset in stage.upstream if not project.is_fitted(asset))
     now = {
         str(source.partition): state.manifest.data_version if state.manifest and state.condition == "fresh" else None
-        for source in project.training(node)
+        for source in (Node(data, key) for key in stage.train_on or project.partitions)
         if (state := plan.states.get(source))
     }
     return sorted(key for key in {*now, *fitted_on} if now.get(key) != fitted_on.get(key))

@@ -22,6 +22,7 @@ from data_assets.pipeline.stages.structure import Structure
 from data_assets.pipeline.stages.tokenizer import Tokenizer
 from data_assets.quality.catalog import checks_for
 from data_assets.store.layout import Store
+from data_assets.store.ownership import store_of
 from data_assets.store.refs import Node
 from data_assets.store.snapshots import kind_of
 
@@ -42,13 +43,20 @@ def _stages(config: Config, store: Store) -> list[Stage]:
 class Project:
     def __init__(self, config_file: Path) -> None:
         self.config = load_config(config_file)
-        self.store = Store(self.config.resolve(self.config.store))
+        self.store = store_of(self.config)
         self.stages = {stage.asset: stage for stage in _stages(self.config, self.store)}
         self.checks = {asset: checks_for(self.config, asset) for asset in self.stages}
+        self.retrains: dict[Node, int] = {}  # The counts that fitted assets have been asked to reach.
 
     @cached_property
     def partitions(self) -> list[str]:
         return known_partitions(self.config, self.store)
+
+    def request_retraining(self, node: Node) -> int:
+        """Have this project's next build fit the asset anew. The store hears nothing of it unless that succeeds."""
+        done = self.store.retrains.get(node.asset, self.stages[node.asset].settings(None))
+        self.retrains[node] = 0 if done is None else done + 1
+        return self.retrains[node]
 
     def is_fitted(self, asset: str) -> bool:
         return isinstance(self.stages[asset], FittedStage)
@@ -88,5 +96,8 @@ class Project:
         stage = self.stages[node.asset]
         if not isinstance(stage, FittedStage):
             return []
-        keys = sorted(self.partitions_named(stage.train_on))
+        try:
+            keys = sorted(self.partitions_named(stage.train_on))
+        except UserError as error:
+            raise UserError(f"train_on of {node}: {error}") from None
         return [Node(asset, key) for asset in stage.upstream if not self.is_fitted(asset) for key in keys]

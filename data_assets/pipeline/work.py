@@ -7,9 +7,9 @@ under the key. That receipt is the whole of incremental builds, resuming after a
 import errno
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -18,10 +18,11 @@ from msgspec.structs import replace
 from data_assets.errors import PassingError, UserError
 from data_assets.quality.check import Check
 from data_assets.store.durable import write_atomically
+from data_assets.store.fingerprints import Stamp, stamp
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Finding, Part
-from data_assets.store.objects import File
+from data_assets.store.objects import File, describe
 from data_assets.store.receipts import Receipt
 from data_assets.store.refs import Node
 
@@ -116,6 +117,8 @@ def perform(job: Job) -> list[Part]:
     store, unit = Store(job.root), job.unit
     try:
         receipt = reusable(store, unit.key, job.checks)
+        if not receipt:
+            _require_intact(store, unit.inputs.values())
         parts = receipt.parts if receipt else unit.work(Task(store, unit))
         parts = [replace(part, findings=_check(store, job, part)) for part in parts]
         if job.fitted:
@@ -126,6 +129,21 @@ def perform(job: Job) -> list[Part]:
     finally:
         (progress_folder(store) / unit.key).unlink(missing_ok=True)
     return parts
+
+
+def _require_intact(store: Store, files: Iterable[File]) -> None:
+    """Work on an altered file would be kept under the key of the sound one, and outlive its repair."""
+    for file in files:
+        path = store.objects.path(file)
+        if not _has_its_hash(path, tuple(stamp(each.stat()) for each in (path, *path.glob("*")))):
+            store.objects.mark(file.name, damaged=True)
+            raise PassingError(f"{path} has been altered. Run `data-assets verify`, and then build again.")
+
+
+@lru_cache(maxsize=64)
+def _has_its_hash(path: Path, stamps: tuple[Stamp, ...]) -> bool:
+    """Remembered, since every chunk has the same tokenizer or model among its inputs."""
+    return describe(path).name == path.name
 
 
 def answer(job: Job) -> Answer:

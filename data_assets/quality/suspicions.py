@@ -39,6 +39,13 @@ def chunk_warnings(limits: Checks) -> list[Check]:
 def selection_warnings(limits: Checks) -> list[Check]:
     return [
         _warning(
+            "has_training_text",
+            "The train split is not empty.",
+            "SELECT split, count(*) || ' documents' AS documents FROM kept GROUP BY split",
+            "counts",
+            gauge=Gauge("documents:train", None, "{value:,.0f} documents are in the train split", low=1),
+        ),
+        _warning(
             "few_dropped",
             "The selection keeps a good share of the documents.",
             "SELECT id, reason FROM dropped",

@@ -73,7 +73,6 @@ class Chunker:
         batch = batch.append_column("text_hash", column).append_column("flaw", find_flaws(batch["text"]))
         if not self._validation_fraction:
             return batch
-        # By the hash's second half: fitting samples by the first.
         drawn = tables.text_hashes(batch)[:, 1] < np.uint64(self._validation_fraction * 2**64)
         split = pc.if_else(pa.array(drawn), "validation", batch["split"])
         return batch.set_column(batch.schema.get_field_index("split"), "split", split)

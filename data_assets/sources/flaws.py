@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from data_assets.store import tables
 
@@ -24,11 +25,20 @@ def find_flaws(texts: pa.Array) -> pa.Array:
     if len(foreign := np.flatnonzero(highest > 0x7F)):
         some = texts if len(foreign) == len(texts) else texts.take(foreign)
         kinds[foreign[~pc.match_substring_regex(some, _VISIBLE).to_numpy(zero_copy_only=False)]] = 1
-        signs = pc.count_substring_regex(some, _MISREAD).to_numpy().astype(np.int64)
-        kinds[foreign[signs * _BYTES_PER_MISREADING >= sizes[foreign]]] = 2
+        suspects = foreign[_most_signs(some) * _BYTES_PER_MISREADING >= sizes[foreign]]
+        signs = pc.count_substring_regex(texts.take(suspects), _MISREAD).to_numpy().astype(np.int64)
+        kinds[suspects[signs * _BYTES_PER_MISREADING >= sizes[suspects]]] = 2
 
     # Control characters, but for white space (9 to 13) and escape.
     if content.min(initial=9) < 9 or (content - np.uint8(14)).min(initial=18) < 18:
         controls = (content < 9) | ((content > 13) & (content < 32) & (content != 27))
         kinds[tables.reduce_rows(np.logical_or, controls, offsets)] = 3
     return _FLAWS.take(kinds)
+
+
+def _most_signs(texts: pa.Array) -> NDArray[np.int64]:
+    """A bound for each text. In UTF-8, every sign of misreading has the byte C2, or ends in BF BD or 82 AC."""
+    content, offsets = tables.ragged(texts)
+    this, following = content[offsets[0] : offsets[-1] - 1], content[offsets[0] + 1 : offsets[-1]]
+    found = (this == 0xC2) | ((this == 0xBF) & (following == 0xBD)) | ((this == 0x82) & (following == 0xAC))
+    return np.diff(np.searchsorted(np.flatnonzero(found), offsets - offsets[0]))

@@ -1,10 +1,12 @@
-"""The `.gitignore` files that apply to a folder."""
+"""What Git ignores in a folder."""
 
 import fnmatch
 import os
 import re
+import subprocess
 from collections.abc import Collection, Iterable
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
 
 import pathspec
@@ -56,12 +58,24 @@ Ignores = tuple[tuple[int, _Rules], ...]
 
 
 def with_folder(ignores: Ignores, folder: str) -> Ignores:
-    """`ignores`, and the folder's own file if it has one."""
-    try:
-        text = Path(folder, ".gitignore").read_text("utf-8-sig", "replace")
-    except (FileNotFoundError, IsADirectoryError):
-        return ignores
-    return ((len(os.path.join(folder, "")), _rules(text)), *ignores)
+    """`ignores`, and the folder's own rules. At a repository's top, those include its private ones and the user's."""
+    files = [Path(folder, ".gitignore")]
+    if os.path.lexists(os.path.join(folder, ".git")):
+        files = [_users_file(), Path(folder, ".git/info/exclude"), *files]
+    for file in files:
+        with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            ignores = ((len(os.path.join(folder, "")), _rules(file.read_text("utf-8-sig", "replace"))), *ignores)
+    return ignores
+
+
+@cache
+def _users_file() -> Path:
+    named = b""
+    with suppress(FileNotFoundError):  # Git is not installed.
+        command = ["git", "config", "--global", "--includes", "--path", "core.excludesFile"]
+        named = subprocess.run(command, capture_output=True).stdout.rstrip(b"\n")
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+    return Path(os.fsdecode(named)) if named else usual
 
 
 def suspects(ignores: Ignores, folder: str, names: Collection[str]) -> set[str]:

@@ -13,10 +13,12 @@ from data_assets.sources.formats import format_of
 from data_assets.sources.globs import has_wildcards
 from data_assets.sources.picking import Picker, nothing_to_read
 from data_assets.store.fingerprints import Stamp, stamp
-from data_assets.store.layout import MARKER_NAME
+from data_assets.store.layout import EXPORT_RECORD_NAME, MARKER_NAME
 
 # Chooses among the source's top folders by name. The empty name stands for the files that lie in none.
 Tops = Callable[[str], bool]
+# Files that show a folder to hold no source text.
+_MARKS = {MARKER_NAME: "store", EXPORT_RECORD_NAME: "export", "pyvenv.cfg": "virtual environment"}
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,12 @@ class LocalSource:
             prefix, ignores = waiting.pop()
             folder = os.path.join(self._root, prefix)
             with _entries(folder) as entries:
-                if MARKER_NAME in entries or (prefix and "pyvenv.cfg" in entries):
-                    left_out["store" if MARKER_NAME in entries else "virtual environment"] += 1
+                # An export is read if it is what the source names.
+                marks = _MARKS.keys() & entries.keys() if prefix else {MARKER_NAME} & entries.keys()
+                if marks:
+                    left_out[_MARKS[min(marks)]] += 1
                     continue
-                if self._files and ".gitignore" in entries:
+                if self._files and (".gitignore" in entries or ".git" in entries):
                     ignores = gitignore.with_folder(ignores, folder)
                 if not prefix:
                     entries = {name: entry for name, entry in entries.items() if tops(name if entry.is_dir() else "")}

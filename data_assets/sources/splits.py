@@ -77,4 +77,7 @@ def _only(path: str, found: set[str]) -> str:
 
 
 def in_no_split(path: str) -> UserError:
-    return UserError(f"{path} matches no split. {_ADVICE}")
+    return UserError(
+        f"{path} matches no split. The source has splits, from `splits` or from words such as train, dev or test in "
+        f"other files' paths. {_ADVICE} If this is a folder of code, set `files`."
+    )

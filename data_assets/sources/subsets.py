@@ -21,18 +21,18 @@ def by_split(files: Iterable[AnyFile]) -> list[list[AnyFile]]:
     return list(groups.values())
 
 
-def sample_files(files: Sequence[RemoteFile], rate: float, seed: int) -> tuple[list[RemoteFile], float]:
-    """Files drawn until they hold `rate` of the bytes, and the share of their rows that makes up that rate."""
-    if rate == 1:
-        return list(files), 1.0
+def sample_files(files: Sequence[RemoteFile], rate: float, seed: int) -> dict[str, float]:
+    """The share of each drawn file's rows to take, by path, so as to have `rate` of the bytes.
+
+    All but the last are taken whole, so a new file elsewhere disturbs only that one.
+    """
     wanted = rate * sum(file.size or 1 for file in files)
-    chosen, size = [], 0
+    shares = {}
     for file in sorted(files, key=lambda file: digest(seed, file.path)):
-        if size >= wanted:
-            break
-        chosen.append(file)
-        size += file.size or 1
-    return sorted(chosen, key=lambda file: file.path), wanted / size
+        if wanted > 0:
+            shares[file.path] = min(wanted / (file.size or 1), 1.0)
+            wanted -= file.size or 1
+    return shares
 
 
 def windows(

@@ -12,8 +12,10 @@ from data_assets.store.manifests import FORMAT_VERSION, Manifest, Manifests, req
 from data_assets.store.objects import Objects
 from data_assets.store.receipts import Receipts
 from data_assets.store.refs import Node, Refs
+from data_assets.store.retrains import Retrains
 
 MARKER_NAME = "data_assets_store.json"
+EXPORT_RECORD_NAME = "data_assets_export.json"
 
 
 class Store:
@@ -25,7 +27,10 @@ class Store:
         self.objects = Objects(self.root / "objects", self.scratch, self.root / "damaged")
         self.manifests = Manifests(self.root / "manifests")
         self.receipts = Receipts(self.root / "receipts")
+        self.retrains = Retrains(self.root / "retrains")
         self.refs = Refs(self.root / "refs")
+        if self.root.is_file():
+            raise UserError(f"{self.root} is a file, and a store is a folder.")
         if self.exists():
             require_known_format((self.root / MARKER_NAME).read_bytes(), self.root)
 

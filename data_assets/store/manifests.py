@@ -120,7 +120,9 @@ class Manifests:
     def write(self, manifest: Manifest) -> Manifest:
         data = msgspec.json.encode(manifest, order="deterministic")
         manifest_id = hash_bytes(data)
-        write_atomically(self.path(manifest_id), data)
+        # A reader's lease is on the file that is there, so that is replaced only if it is wrong.
+        if not (path := self.path(manifest_id)).exists() or path.read_bytes() != data:
+            write_atomically(path, data)
         return self._held.setdefault(manifest_id, msgspec.structs.replace(manifest, id=manifest_id))
 
     def read(self, manifest_id: str) -> Manifest:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from data_assets.store.durable import sync
+from data_assets.store.durable import sync, write_atomically
 from data_assets.store.hashing import digest, hash_file
 
 _OBJECT_NAME = re.compile(r"[0-9a-f]{32}(\.[^.]+)?")
@@ -67,6 +67,12 @@ class Objects:
             return False
         return intact and not os.access(f"{self.damage}/{file.name}", os.F_OK)
 
+    def mark(self, name: str, *, damaged: bool) -> None:
+        if damaged:
+            write_atomically(self.damage / name, b"")
+        else:
+            (self.damage / name).unlink(missing_ok=True)
+
     def write(self, suffix: str, writer: Callable[[Path], object]) -> File:
         """Let `writer` fill a fresh path, and keep the result. With no suffix, the path is an empty folder."""
         draft = self.scratch / f"draft-{uuid.uuid4().hex}{suffix}"
@@ -86,7 +92,7 @@ class Objects:
             destination.parent.mkdir(parents=True, exist_ok=True)
             sync(source)
             source.replace(destination)
-        (self.damage / file.name).unlink(missing_ok=True)
+        self.mark(file.name, damaged=False)
         return file
 
     def settle(self, files: Collection[File]) -> None:

@@ -37,7 +37,6 @@ class Ref(msgspec.Struct, frozen=True):
     current: str | None = None  # The last manifest that passed its checks. Readers follow this one.
     latest: str | None = None  # The last manifest built, passed or not.
     failure: Failure | None = None  # Set if the last attempt ended with no manifest.
-    retrains: int = 0
     history: dict[str, float] = {}  # Each earlier manifest, and when it stopped being current.
     changes: list[tuple[float, str | None]] = []  # When `current` changed, and to what: loaders replay these.
 

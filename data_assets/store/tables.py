@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from data_assets.errors import PassingError
+
 _TEXT = pa.string()
 _TEXT_HASH = ("text_hash", pa.binary(16))  # XXH3-128 of the text.
 
@@ -31,7 +33,6 @@ OMITTED = pa.schema([("id", _TEXT), ("row", pa.int32())])
 _KEYS = [("split", _TEXT), ("id", _TEXT), ("row", pa.int32())]
 KEY_COLUMNS = [name for name, _ in _KEYS]
 BYTE_SHARDS = pa.schema([*_KEYS, _TEXT_HASH, ("text", _TEXT)])
-ENTROPIES = pa.schema([*_KEYS, ("entropies", pa.list_(pa.float16()))])
 TOKEN_SAMPLES = pa.schema(
     [
         *_KEYS,
@@ -39,8 +40,8 @@ TOKEN_SAMPLES = pa.schema(
         *[(name, _TEXT) for name in ("text", "decoded")],
     ]
 )
-# Beside the keys, `shards` have `input_ids` and `length`, `structure` has `ast_types` and `ast_depths` in its shard's
-# order, and `patches` have `patch_lengths`. Their lists are of the narrowest unsigned type that fits.
+# Beside the keys, `shards` has `input_ids` and `length`, `structure` has `ast_types` and `ast_depths` in its shard's
+# order, `entropies` has `entropies`, and `patches` has `patch_lengths`. Integers are of the narrowest unsigned type.
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:
@@ -48,8 +49,21 @@ def write_parquet(table: pa.Table, path: Path) -> None:
         name for name in ("partition", "split", "source_file", "reason", "flaw") if name in table.column_names
     ]
     pq.write_table(
-        table, path, compression="zstd", compression_level=1, use_dictionary=repetitive, write_statistics=False
+        table,
+        path,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=repetitive,
+        write_statistics=False,
+        write_page_checksum=True,
     )
+
+
+def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
+    try:
+        return pq.ParquetFile(path, page_checksum_verification=True).read(columns, use_threads=False)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise PassingError(f"{path} cannot be read ({error}). Run `data-assets verify`, and build again.") from None
 
 
 def write_arrow(batch: pa.RecordBatch, path: Path) -> None:
@@ -66,11 +80,11 @@ def map_arrow(path: Path) -> pa.RecordBatch:
 
 def read_kept(documents: Path, omitted: Path | None, columns: list[str]) -> pa.RecordBatch:
     """The documents of a chunk that the selection kept, with `row` beside the chunk's own columns."""
-    table = pq.ParquetFile(documents).read([name for name in columns if name != "row"], use_threads=False)
+    table = read_parquet(documents, [name for name in columns if name != "row"])
     rows = pa.array(np.arange(table.num_rows, dtype=np.int32))
     table = table.append_column("row", rows).select(columns)
     if omitted:
-        table = table.filter(pc.invert(pc.is_in(rows, pq.ParquetFile(omitted).read(["row"])["row"])))
+        table = table.filter(pc.invert(pc.is_in(rows, read_parquet(omitted, ["row"])["row"])))
     return one_batch(table)
 
 

@@ -16,7 +16,9 @@ def import_tokenizer(name: str, revision: str | None, folder: Path) -> str | Non
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, revision=commit, trust_remote_code=False)
     except (OSError, ValueError, ImportError) as error:
-        raise UserError(f"cannot load a tokenizer from {name}: {str(error).splitlines()[0]}") from None
+        raise UserError(
+            f"cannot load a tokenizer from {name}. Has it a tokenizer.json? {' '.join(str(error).split())}"
+        ) from None
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UserError(f"{name} has no form that the `tokenizers` library runs (a tokenizer.json)")
     tokenizer.backend_tokenizer.no_truncation()
@@ -37,6 +39,6 @@ def _resolve_commit(name: str, revision: str | None) -> str:
     except (OSError, ValueError) as error:
         raise UserError(
             f"{name} is neither a folder nor a tokenizer that the Hub will serve ({str(error).splitlines()[0]}). "
-            "Check the name; for a gated or private one, run `hf auth login`."
+            f"Check the name{' and the revision' if revision else ''}; for a gated or private one, run `hf auth login`."
         ) from None
     return Path(found).parent.name  # The cache keeps each commit's files in a folder of that name.

@@ -25,9 +25,10 @@ def test_build_status_and_sql(small):
         assert not instance.telemetry_enabled
 
     small.write("code/b.jsonl", ["more"])
-    report = small.run("status").stdout
+    report = small.configure(sources={"code": small.config["sources"]["code"]}).run("status").stdout
+    assert "served until a build retires it: prose" in report
     assert "raw[code] outdated: new: b.jsonl" in report
-    assert "tokenizer/bpe stays as it is, though code changed" in report
+    assert "tokenizer/bpe stays as it is, though code, prose changed" in report
 
 
 @pytest.mark.parametrize(

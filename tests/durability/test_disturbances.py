@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -32,8 +33,16 @@ def workers_of(build):
     return [child for child in build.children() if "spawn_main" in " ".join(child.cmdline())]
 
 
-def test_ctrl_c(scenario, project):
-    build = start_until_midway(project)
+def start_until_a_worker_starts(project):
+    build = start_build(project)
+    wait_for(lambda: workers_of(build), build)
+    time.sleep(0.1)
+    return build
+
+
+@pytest.mark.parametrize("start", [start_until_a_worker_starts, start_until_midway])
+def test_ctrl_c(scenario, project, start):
+    build = start(project)
     os.killpg(build.pid, signal.SIGINT)
     errors = build.communicate(timeout=60)[1]
     assert build.returncode == 130 and "Traceback" not in errors, errors

@@ -87,10 +87,10 @@ def test_a_threshold_follows_its_model_but_not_the_data(small):
     small.build("patches")
     small.write("code/b.jsonl", code(30, seed=5))
     assert not {"entropy_model", "patcher"} & set(work_done(small.build("patches")))
+    before = load_patcher(small.store).rule
     small.build("entropy_model", retrain=True)
     assert "patcher" in work_done(small.build("patches", partitions=["code"]))
-    with pytest.raises(UserError, match="different versions"):
-        load_patcher(small.store)
+    assert load_patcher(small.store).rule == before != load_patcher(small.store, "code").rule
 
 
 @pytest.mark.parametrize("texts", [["a"], ["", "ab"], ["one", "two", "three", "four", "five"]])

@@ -61,7 +61,8 @@ def test_the_tokenizer_is_that_of_the_shards_even_after_retraining(small):
     small.build("shards")
     vocabulary = small.open().tokenizer().get_vocab()
     small.configure(tokenizers={"bpe": {"vocab_size": 300}}).build("tokenizer")
-    assert small.open().tokenizer().get_vocab() == vocabulary
+    with pytest.warns(OutdatedWarning):
+        assert small.open().tokenizer().get_vocab() == vocabulary
     small.build("shards")
     assert len(small.open().tokenizer()) == 300
 

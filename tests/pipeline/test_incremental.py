@@ -5,6 +5,8 @@ import pytest
 
 from data_assets import open_store
 from data_assets.errors import UserError
+from data_assets.pipeline.project import Project
+from data_assets.store.refs import Node
 from tests.support.text import code, prose
 from tests.support.workspace import Workspace, work_done
 
@@ -114,3 +116,29 @@ def test_a_failed_check_displaces_nothing_and_feeds_nothing(small):
 def test_a_store_is_not_laid_over_other_files(small):
     with pytest.raises(UserError, match="already holds other files"):
         small.configure(store="prose").build()
+
+
+def test_a_second_config_is_refused_the_store_of_the_first(small):
+    small.build("chunks")
+    other = small.write("other.yaml", "sources: {other: {path: prose}}")
+    with pytest.raises(UserError, match=r"is the store of .*data_assets.yaml"):
+        Project(other)
+    small.file.rename(small.root / "renamed.yaml")
+    assert Project(small.root / "renamed.yaml").store.exists()
+
+
+def test_a_source_stays_served_while_its_successor_fails(small):
+    small.build("chunks")
+    small.configure(sources={"prose": {"path": "prose"}, "python": {"path": "mistyped"}}).try_build("chunks")
+    assert set(small.column("SELECT partition FROM documents")) == {"code", "prose"}
+    small.configure(sources={"prose": {"path": "prose"}, "python": {"path": "code"}}).build("chunks")
+    assert set(small.column("SELECT partition FROM documents")) == {"python", "prose"}
+
+
+def test_no_work_is_done_on_an_altered_file(small):
+    small.build("patcher")
+    store = small.store
+    path = store.objects.path(store.current(Node("byte_shards", "code")).parts[0].files["byte_shards"])
+    path.write_bytes(path.read_bytes().replace(b"return", b"RETURN"))
+    assert "has been altered" in small.try_build("patches")["entropies[code]"].state.reason
+    assert work_done(small.build("patches")) == {"byte_shards[code]": 1, "entropies[code]": 1, "patches[code]": 1}

@@ -135,3 +135,11 @@ def test_a_warning_can_be_made_to_block_or_be_skipped(built, failure):
     for name, message in [("few_emty", "did you mean 'few_empty'"), ("rows_add_up", "take warnings")]:
         with pytest.raises(UserError, match=message):
             built.configure(checks={"skip": name}).build()
+
+
+def test_a_source_that_is_all_held_out_by_its_names(workspace):
+    workspace.write("a/unit-test-questions.jsonl", prose(3))
+    workspace.configure(sources={"a": {"path": "a"}}).build("selection")
+    assert workspace.sql("SELECT name, examples FROM checks WHERE NOT passed") == [
+        {"name": "has_training_text", "examples": ["test | 3 documents"]}
+    ]

@@ -1,5 +1,7 @@
 import subprocess
 
+from msgspec.structs import replace
+
 from data_assets.store.garbage import collect_garbage
 from data_assets.store.leases import Lease
 from data_assets.store.refs import Node
@@ -41,6 +43,7 @@ def test_recent_versions_are_spared_and_older_ones_go(small):
 def test_what_a_reader_has_open_is_spared(small):
     old = supersede(small)
     lease = Lease([small.store.manifests.path(old.id)])
+    small.store.manifests.write(replace(old, id=""))  # As a build does that arrives at the same manifest again.
     collect_garbage(small.store, 0)
     assert is_whole(small.store, old)
     del lease

@@ -8,9 +8,10 @@ from unittest import mock
 import yaml
 
 from data_assets import open_store
-from data_assets.pipeline.build import Build, request_retraining, retire_leftovers
+from data_assets.pipeline.build import Build
 from data_assets.pipeline.plan import make_plan
 from data_assets.pipeline.project import Project
+from data_assets.pipeline.retiring import retire_leftovers
 from data_assets.pipeline.work import perform
 from data_assets.pipeline.workers import start_workers
 from tests.support.text import jsonl
@@ -65,13 +66,16 @@ class Workspace:
         """Each node's outcome, by names such as `chunks[python]`."""
         project = self.project
         targets = project.nodes(assets, partitions)
-        request_retraining(project, [node for node in targets if retrain and project.is_fitted(node.asset)])
-        retire_leftovers(project)
+        for node in targets:
+            if retrain and project.is_fitted(node.asset):
+                project.request_retraining(node)
         with (
             mock.patch("data_assets.pipeline.build.start_workers", start_workers if processes else InProcessWorkers),
             Build(project, make_plan(project, targets)) as build,
         ):
-            return {str(outcome.node): outcome for outcome in build}
+            outcomes = {str(outcome.node): outcome for outcome in build}
+        retire_leftovers(project)
+        return outcomes
 
     def build(self, *assets, **options):
         outcomes = self.try_build(*assets, **options)

@@ -3,7 +3,8 @@ from pathlib import Path
 import click
 
 from data_assets.cli.options import config_option
-from data_assets.cli.text import printable, size
+from data_assets.cli.sizes import size
+from data_assets.terminal import printable
 
 
 @click.command()

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import click
 
-from data_assets.cli.options import config_option, existing_store
-from data_assets.cli.text import printable, size
+from data_assets.cli.options import config_option
+from data_assets.cli.sizes import size
+from data_assets.terminal import printable
 
 
 @click.command()
@@ -20,8 +21,9 @@ from data_assets.cli.text import printable, size
 def gc(config_file: Path, keep_days: float, dry_run: bool) -> None:
     """Delete the files that nothing refers to."""
     from data_assets.store.garbage import collect_garbage
+    from data_assets.store.ownership import built_store
 
-    store = existing_store(config_file)
+    store = built_store(config_file)
     with ExitStack() as stack:
         try:
             stack.enter_context(store.lock("store", wait=False))

@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 
 from data_assets.cli.options import config_option
-from data_assets.cli.text import printable
 from data_assets.errors import UserError
+from data_assets.terminal import printable
 
 
 @click.command()
@@ -16,7 +16,7 @@ def init(paths: tuple[str, ...], config_file: Path) -> None:
 
     if config_file.exists():
         raise UserError(f"{config_file} already exists. Edit it, or name another file with -c.")
-    text = first_config(paths or (".",), config_file.parent)
+    text = first_config(paths or (".",), config_file)
     config_file.parent.mkdir(parents=True, exist_ok=True)
     config_file.write_text(text, "utf-8")
     option = "" if config_file == Path("data_assets.yaml") else f" -c {config_file}"

@@ -14,10 +14,8 @@ _SHOWN_BYTES = 1500
 def show(document_id: str, config_file: Path, whole: bool) -> None:
     """Trace one document to its source, and print its tokens and patches."""
     from data_assets.cli.document import print_document
-    from data_assets.config.project import load_config
     from data_assets.loading.tracing import trace
-    from data_assets.store.layout import Store
+    from data_assets.store.ownership import built_store
 
-    config = load_config(config_file)
-    store = Store(config.resolve(config.store))
+    store = built_store(config_file)
     print_document(store, trace(store, document_id.strip()), None if whole else _SHOWN_BYTES)

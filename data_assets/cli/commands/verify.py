@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from data_assets.cli.options import config_option, existing_store
-from data_assets.cli.text import printable
+from data_assets.cli.options import config_option
 from data_assets.errors import UserError
+from data_assets.terminal import printable
 
 
 @click.command()
@@ -15,9 +15,10 @@ def verify(config_file: Path) -> None:
 
     from data_assets.cli.display import console
     from data_assets.store import verification
+    from data_assets.store.ownership import built_store
     from data_assets.store.snapshots import FITTED_KINDS, kind_of
 
-    store, errors = existing_store(config_file), console(stderr=True)
+    store, errors = built_store(config_file), console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bars:
         bar = bars.add_task("hashing")
         hashed, damage = verification.verify(store, lambda done, total: bars.update(bar, completed=done, total=total))
@@ -26,7 +27,9 @@ def verify(config_file: Path) -> None:
             advice = "restore it from a backup and verify again; a build never refits it unasked"
         else:
             advice = (
-                "`data-assets build` repairs it" if each.in_use else "of an earlier version; `gc` removes it in time"
+                "`data-assets build` repairs it"
+                if each.is_latest
+                else "of an earlier version, which no build makes again"
             )
         click.echo(printable(f"{each.node} {each.problem}: {each.path} ({advice})"))
     if damage:

@@ -1,7 +1,7 @@
 """The folder or URL that an export goes to.
 
-Files are written in a hidden folder inside it, and moved into place once all are whole. `export.json` lists them, and
-only files listed there are ever replaced.
+Files are written in a hidden folder inside it, and moved into place once all are whole. `data_assets_export.json` lists
+them, and only files listed there are ever replaced.
 """
 
 import json
@@ -17,8 +17,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from data_assets.errors import UserError
 from data_assets.store.durable import sync, write_atomically
+from data_assets.store.layout import EXPORT_RECORD_NAME
 
-RECORD_NAME = "export.json"
 _DRAFT_PREFIX = ".data-assets-draft-"
 _MADE_BY = "data-assets"
 
@@ -84,15 +84,15 @@ class Destination:
             raise UserError(f"{self.url()} is a file. Name a new or empty folder.")
         listed = set()
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-            record = json.loads(self._fs.cat_file(f"{self._root}/{RECORD_NAME}"))
-            listed = {RECORD_NAME, *record["files"]} if record["made_by"] == _MADE_BY else set()
+            record = json.loads(self._fs.cat_file(f"{self._root}/{EXPORT_RECORD_NAME}"))
+            listed = {EXPORT_RECORD_NAME, *record["files"]} if record["made_by"] == _MADE_BY else set()
         found = []
         for name, _ in self._files(self._root):
             if name in listed:
                 found.append(name)
             elif not name.startswith(_DRAFT_PREFIX):
                 raise UserError(f"{self.url()} holds {name}, which no export wrote. Name a new or empty folder.")
-        return [name for name in found if name != RECORD_NAME]
+        return [name for name in found if name != EXPORT_RECORD_NAME]
 
     def _files(self, top: str) -> Iterator[tuple[str, int]]:
         """Names and sizes, as they are found: a folder named by mistake may be huge."""
@@ -105,9 +105,9 @@ class Destination:
     def _record(self, record: dict[str, Any]) -> None:
         data = json.dumps({"made_by": _MADE_BY} | record, indent=2).encode()
         if self.folder:
-            write_atomically(self.folder / RECORD_NAME, data)
+            write_atomically(self.folder / EXPORT_RECORD_NAME, data)
         else:
-            self._fs.pipe_file(f"{self._root}/{RECORD_NAME}", data)
+            self._fs.pipe_file(f"{self._root}/{EXPORT_RECORD_NAME}", data)
 
     def _move_folders(self, folder: Path, earlier: list[str]) -> None:
         """A split's folder appears whole, in one rename."""

@@ -21,7 +21,7 @@ class Request:
 @dataclass(frozen=True)
 class Written:
     usage: list[str]  # Lines that say how to read the export.
-    record: dict[str, Any] = field(default_factory=dict)  # For `export.json`.
+    record: dict[str, Any] = field(default_factory=dict)  # For `data_assets_export.json`.
 
 
 def documents_in(holder: Manifest | Part, split: str) -> int:

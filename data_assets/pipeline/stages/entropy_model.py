@@ -1,7 +1,7 @@
 """`entropy_model`: a next-byte model fitted on the data, or a pretrained one copied into the store."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from data_assets.config.project import Config
 from data_assets.entropy.sizes import SIZES, Schedule, Shape, ffn_width
 from data_assets.pipeline.context import Context
 from data_assets.pipeline.entropy_fitting import fit_ngram, import_pretrained, plan_model_sample, train_transformer
-from data_assets.pipeline.pretrained import folder_content, pretrained_folder
+from data_assets.pipeline.pretrained import folder_content, folder_report, pretrained_folder
 from data_assets.pipeline.stage import FittedStage, Output
 from data_assets.store.layout import Store
 
@@ -38,11 +38,17 @@ class EntropyModel(FittedStage):
     def settings(self, partition: str | None) -> dict[str, Any]:
         if folder := self._folder():
             return {"content": folder_content(self.store, self.asset, folder, _CHECKPOINT_ENDINGS)}
-        chosen = self._settings.chosen(exclude=SCORING_KEYS)
-        return chosen | ({"train_on": sorted(set(self.train_on))} if self.train_on else {})
+        # Spelling out what holds anyway must not refit. `steps` is no such key: setting it lifts the cap on passes.
+        chosen, size = self._settings, SIZES[self._settings.size]
+        implied: dict[str, Any] = {"sample_mb": size.sample_mb if chosen.is_transformer else _NGRAM_SAMPLE_MB}
+        implied |= asdict(size.schedule) | {"steps": None} | (asdict(size.shape) if self._shape == size.shape else {})
+        implied["model"] = chosen.pretrained and chosen.model
+        return {
+            name: value for name, value in chosen.chosen(exclude=SCORING_KEYS).items() if value != implied.get(name)
+        }
 
     def _folder(self) -> Path | None:
-        return pretrained_folder(self.config, self._settings.pretrained, "the checkpoint")
+        return pretrained_folder(self, self._settings.pretrained, "the checkpoint")
 
     def build(self, context: Context) -> Output:
         chosen = self._settings
@@ -56,7 +62,7 @@ class EntropyModel(FittedStage):
         else:
             sample = plan_model_sample(context.training, chosen.sample_mb or _NGRAM_SAMPLE_MB, chosen.seed)
             part = context.fit(partial(fit_ngram, sample), sample.size, "core")
-        return Output([part], part.report)
+        return Output([part], part.report | folder_report(chosen.pretrained, self._folder()))
 
 
 def _shape(chosen: Entropy) -> Shape:

@@ -43,8 +43,7 @@ class Patcher(FittedStage):
             self.uses_gpu = config.entropy.is_transformer
 
     def settings(self, partition: str | None) -> dict[str, Any]:
-        chosen = self._settings.chosen() | (scoring_settings(self.config) if self._settings.mode == "entropy" else {})
-        return chosen | ({"train_on": sorted(set(self.train_on))} if self.train_on else {})
+        return self._settings.chosen() | (scoring_settings(self.config) if self._settings.mode == "entropy" else {})
 
     def build(self, context: Context) -> Output:
         chosen, scoring = self._settings, scoring_settings(self.config)

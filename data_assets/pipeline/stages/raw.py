@@ -80,9 +80,8 @@ def _local_change(inventory: Inventory, built: Manifest | None) -> str | None:
 def _new_or_removed(known: Mapping[str, object], listed: Mapping[str, object]) -> str | None:
     if listed.keys() == known.keys():
         return None
-    if added := listed.keys() - known.keys():
-        return _name_files("new", sorted(added))
-    return _name_files("removed", sorted(known.keys() - listed.keys()))
+    changes = {"new": listed.keys() - known.keys(), "removed": known.keys() - listed.keys()}
+    return "; ".join(_name_files(what, sorted(paths)) for what, paths in changes.items() if paths)
 
 
 def _remote_change(inventory: Inventory, built: Manifest | None) -> str | None:

@@ -11,7 +11,7 @@ from data_assets.pipeline.stages.selection import kept_files
 from data_assets.pipeline.work import Task
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Part
-from data_assets.tokenization.structure.languages import language_named
+from data_assets.tokenization.structure.languages import parser_named
 
 
 class Structure(Stage):
@@ -24,7 +24,7 @@ class Structure(Stage):
         self._max_length = config.tokenizers[name].max_length
 
     def settings(self, partition: str | None) -> dict[str, Any]:
-        return {"language": language_named(source_of(self.config, str(partition)).language)}
+        return {"language": parser_named(source_of(self.config, str(partition)).language)}
 
     def build(self, context: Context) -> Output:
         selection, tokenizer, shards = (context.inputs[asset] for asset in self.upstream)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from data_assets.config import tokenizers as settings
 from data_assets.config.project import Config
 from data_assets.pipeline.context import Context
-from data_assets.pipeline.pretrained import folder_content, pretrained_folder
+from data_assets.pipeline.pretrained import folder_content, folder_report, pretrained_folder
 from data_assets.pipeline.sampling import Draw, plan_sample, read_sample
 from data_assets.pipeline.stage import FittedStage, Output
 from data_assets.pipeline.work import Task
@@ -34,11 +34,11 @@ class Tokenizer(FittedStage):
     def settings(self, partition: str | None) -> dict[str, Any]:
         if folder := self._folder():
             return {"content": folder_content(self.store, self.asset, folder, TOKENIZER_ENDINGS)}
-        chosen = self._settings.chosen(exclude={"max_length", "structure"})
-        return chosen | ({"train_on": sorted(set(self.train_on))} if self.train_on else {})
+        usual = {role for role, token in settings.ROLE_TOKENS.items() if getattr(self._settings, role) == token}
+        return self._settings.chosen(exclude={"max_length", "structure", *usual})
 
     def _folder(self) -> Path | None:
-        return pretrained_folder(self.config, self._settings.pretrained, "tokenizer.json")
+        return pretrained_folder(self, self._settings.pretrained, "tokenizer.json")
 
     def build(self, context: Context) -> Output:
         if name := self._settings.pretrained:
@@ -46,7 +46,7 @@ class Tokenizer(FittedStage):
         else:
             draws = plan_sample(context.training, int(self._settings.sample_mb * 1e6), self._settings.seed)
             part = context.fit(partial(_train, self._settings, draws), size=sum(draw.size for draw in draws))
-        return Output([part], part.report)
+        return Output([part], part.report | folder_report(self._settings.pretrained, self._folder()))
 
 
 def _import(name: str, revision: str | None, task: Task) -> list[Part]:

@@ -11,6 +11,7 @@ from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-d
 
 from data_assets.config.sources import without_credentials
 from data_assets.errors import PassingError, UserError
+from data_assets.terminal import printable
 
 Result = TypeVar("Result")
 
@@ -52,7 +53,7 @@ def retrying(what: str, attempt: Callable[[], Result], *, patient: bool = True) 
             if response and response.status_code == 429 and waits:
                 waits -= 1
                 seconds = min(_asked_wait(response), LONGEST_WAIT_SECONDS)
-                print(f"{what}: rate limited, waiting {seconds} s", file=sys.stderr)
+                print(f"{printable(what)}: rate limited, waiting {seconds} s", file=sys.stderr)
                 time.sleep(seconds)
             elif pauses:
                 time.sleep(pauses.pop(0))

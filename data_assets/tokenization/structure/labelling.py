@@ -11,7 +11,7 @@ from data_assets.tokenization.encoding import Encoder, text_slices
 from data_assets.tokenization.offsets import token_starts
 from data_assets.tokenization.shards import truncate
 from data_assets.tokenization.structure.grammar import load_grammar
-from data_assets.tokenization.structure.languages import LABELS, language_of_file
+from data_assets.tokenization.structure.languages import LABELS, parser_of_file
 from data_assets.tokenization.structure.walker import walk
 
 Bytes = NDArray[np.uint8]
@@ -23,7 +23,7 @@ def label_shard(
     """The shard's structure, row for row, and how many documents were `parsed` and how many were left `unparsed`."""
     documents = documents.take(np.searchsorted(documents["row"].to_numpy(), shard["row"].to_numpy()))
     files = documents["source_file"].dictionary_encode()
-    by_file = [language or language_of_file(path) or "" for path in files.dictionary.to_pylist()]
+    by_file = [language or parser_of_file(path) or "" for path in files.dictionary.to_pylist()]
     languages = np.array(by_file, object)[files.indices.to_numpy()]
     is_code = languages != ""
 

@@ -216,10 +216,10 @@ _BY_ENDING = {ending: name for name, language in LANGUAGES.items() for ending in
 _BY_NAME = {word: name for name, language in LANGUAGES.items() for word in [name, *language.aliases.split()]}
 
 
-def language_named(word: str | None) -> str | None:
+def parser_named(word: str | None) -> str | None:
     """The key in `LANGUAGES` for a source's `language`, which may also be an alias or a file ending."""
     return (_BY_NAME | _BY_ENDING).get((word or "").lower())
 
 
-def language_of_file(path: str) -> str | None:
+def parser_of_file(path: str) -> str | None:
     return _BY_ENDING.get(path.rpartition(".")[2].lower()) if "." in path else None

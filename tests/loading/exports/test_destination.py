@@ -12,7 +12,7 @@ def interrupt(*_):
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("name", ["notes.txt", "train/c++.bin", "export.json", ".hidden"])
+@pytest.mark.parametrize("name", ["notes.txt", "train/c++.bin", "data_assets_export.json", ".hidden"])
 def test_a_folder_with_someone_elses_file_is_left_alone(built, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text('{"files": []}')
@@ -27,7 +27,7 @@ def test_an_earlier_export_is_replaced_whole_unless_files_were_added(built, tmp_
     run_export(built, "megatron", out, partitions=["c++"])
     run_export(built, "megatron", tmp_path / "fresh", partitions=["c++"])
     assert contents(out) == contents(tmp_path / "fresh")
-    assert sorted(path.name for path in out.iterdir()) == ["export.json", "tokenizer", "train"]
+    assert sorted(path.name for path in out.iterdir()) == ["data_assets_export.json", "tokenizer", "train"]
     (out / "train/cache.npy").touch()
     with pytest.raises(UserError, match=r"train/cache\.npy"):
         run_export(built, "megatron", out)
@@ -61,13 +61,13 @@ def test_what_a_killed_export_left_is_out_of_sight_and_cleared_by_the_next(built
 
 def test_of_two_exports_at_once_the_overtaken_one_publishes_nothing(built, tmp_path):
     def overtake(*_):
-        if not (tmp_path / "export.json").exists():
+        if not (tmp_path / "data_assets_export.json").exists():
             run_export(built, "nanotron", tmp_path)
 
     with pytest.raises(UserError, match="another export"):
         run_export(built, "megatron", tmp_path, progress=overtake)
-    record = json.loads((tmp_path / "export.json").read_bytes())
-    assert record["format"] == "nanotron" and set(contents(tmp_path)) == {"export.json", *record["files"]}
+    record = json.loads((tmp_path / "data_assets_export.json").read_bytes())
+    assert record["format"] == "nanotron" and set(contents(tmp_path)) == {"data_assets_export.json", *record["files"]}
 
 
 def test_a_place_that_cannot_hold_an_export_is_refused(built):

@@ -99,7 +99,7 @@ def test_blt_gets_its_files_the_stored_entropies_and_the_threshold(built, tmp_pa
     usage = run_export(built, "blt", tmp_path, splits=SPLITS).usage
     threshold = built.open().patcher().rule.threshold
     assert f"threshold: {threshold}" in usage
-    assert json.loads((tmp_path / "export.json").read_bytes())["threshold"] == threshold
+    assert json.loads((tmp_path / "data_assets_export.json").read_bytes())["threshold"] == threshold
     for split in SPLITS:
         folder = tmp_path / split / "c++"
         shard = folder / "transformer_100m/c++.chunk.00.jsonl.shard_00.arrow"
