@@ -41,4 +41,5 @@ def _most_signs(texts: pa.Array) -> NDArray[np.int64]:
     content, offsets = tables.ragged(texts)
     this, following = content[offsets[0] : offsets[-1] - 1], content[offsets[0] + 1 : offsets[-1]]
     found = (this == 0xC2) | ((this == 0xBF) & (following == 0xBD)) | ((this == 0x82) & (following == 0xAC))
-    return np.diff(np.searchsorted(np.flatnonzero(found), offsets - offsets[0]))
+    signs: NDArray[np.int64] = np.diff(np.searchsorted(np.flatnonzero(found), offsets - offsets[0]))
+    return signs
