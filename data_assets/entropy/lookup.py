@@ -6,13 +6,13 @@ float16 bits, so a lookup is never wrong. A context that is absent backs off to 
 Collisions go to the next free slot, and mark the ones they pass over, so that nearly every lookup ends at its first.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from data_assets.entropy.models import Progress, unwatched
 from data_assets.entropy.tokens import BOS, BYTE_OFFSET, EOS, Offsets, Text, token_offsets
 
 ORDER = 5
@@ -32,11 +32,14 @@ class LookupTable:
     def __init__(self, table: Keys) -> None:
         self._table = table.copy()  # NumPy's own large arrays get huge pages, which random reads need.
 
-    def entropies(self, text: Text, offsets: Offsets, progress: Progress = unwatched) -> NDArray[np.float16]:
+    def entropies(self, text: Text, offsets: Offsets) -> NDArray[np.float16]:
         bits = np.empty(token_offsets(offsets)[-1], np.uint16)
         text, offsets = _kernel_column(text, offsets)
         _score(self._table, text, offsets, bits, *np.empty((3, _BLOCK_TOKENS), np.int64))
         return bits.view(np.float16)
+
+    def pieces(self, text: Text, offsets: Offsets) -> Iterator[NDArray[np.float16]]:
+        yield self.entropies(text, offsets)
 
 
 def build_table(contexts: Keys, entropies: NDArray[np.float16]) -> Keys:

@@ -1,7 +1,7 @@
 """A stored entropy model is one safetensors file, whose header says what kind it is."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +13,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from data_assets.entropy.sizes import Shape
-from data_assets.entropy.tokens import Offsets, Text
+from data_assets.entropy.tokens import Offsets, Text, token_offsets
 
 Progress = Callable[[float], None]  # Is told the share that is done.
 Weights = dict[str, NDArray[Any]]
@@ -24,8 +24,18 @@ def unwatched(share: float) -> None:
 
 
 class Scorer(Protocol):
-    def entropies(self, text: Text, offsets: Offsets, progress: Progress = unwatched) -> NDArray[np.float16]:
+    def entropies(self, text: Text, offsets: Offsets) -> NDArray[np.float16]:
         """For each of the documents' tokens, the entropy in nats of the prediction for the token after it."""
+
+    def pieces(self, text: Text, offsets: Offsets) -> Iterator[NDArray[np.float16]]:
+        """The same, a run at a time. A GPU goes on with the next ones while the caller has this."""
+
+
+def watched_pieces(scorer: Scorer, text: Text, offsets: Offsets, progress: Progress) -> Iterator[NDArray[np.float16]]:
+    done, total = 0, token_offsets(offsets)[-1]
+    for piece in scorer.pieces(text, offsets):
+        progress((done := done + len(piece)) / max(total, 1))
+        yield piece
 
 
 def save_model(tensors: Weights, header: Mapping[str, Any], path: Path) -> None:

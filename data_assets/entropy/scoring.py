@@ -1,7 +1,7 @@
 """Scoring a column with a transformer.
 
 A batch is a run of whole segments. Nothing waits for the device but the copy out of an earlier batch, so the host
-reads and packs the next batch while the device works on this one. Only float16 entropies come back.
+packs the next batch and writes the last while the device works on this one. Only float16 entropies come back.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from data_assets.entropy.attention import BLOCK, Attend
 from data_assets.entropy.fp8 import Fp8Linear
-from data_assets.entropy.models import Progress, Weights, unwatched
+from data_assets.entropy.models import Weights
 from data_assets.entropy.packing import Packed, TokenStream
 from data_assets.entropy.runtime import Runtime
 from data_assets.entropy.sizes import SEGMENT, Shape
@@ -46,28 +46,27 @@ class TransformerScorer:
         self._model.to(runtime.device)
         self._compiled: Callable[..., Tensor] | None = None
 
-    @torch.no_grad()
-    def entropies(self, text: Text, offsets: Offsets, progress: Progress = unwatched) -> NDArray[np.float16]:
-        stream = TokenStream(text, offsets, self._reset_at_newline)
-        result = np.empty(len(stream), np.float16)
-        in_flight: deque[tuple[int, Tensor, torch.cuda.Event | None]] = deque()
+    def entropies(self, text: Text, offsets: Offsets) -> NDArray[np.float16]:
+        return np.concatenate([np.empty(0, np.float16), *self.pieces(text, offsets)])
 
-        def collect() -> None:
-            start, values, arrival = in_flight.popleft()
+    @torch.no_grad()
+    def pieces(self, text: Text, offsets: Offsets) -> Iterator[NDArray[np.float16]]:
+        in_flight: deque[tuple[Tensor, torch.cuda.Event | None]] = deque()
+
+        def collect() -> NDArray[np.float16]:
+            values, arrival = in_flight.popleft()
             if arrival is not None:
                 arrival.synchronize()
-            result[start : start + len(values)] = values.numpy()
-            progress((start + len(values)) / len(result))
+            return values.numpy().copy()  # So that the pinned memory can be used again.
 
-        for start, values in self._batches(stream):
+        for values in self._batches(TokenStream(text, offsets, self._reset_at_newline)):
             # A copy to the host that does not block lands in pinned memory, and is there once the event has passed.
             on_host = values.to("cpu", non_blocking=True)
-            in_flight.append((start, on_host, torch.cuda.current_stream().record_event() if values.is_cuda else None))
+            in_flight.append((on_host, torch.cuda.current_stream().record_event() if values.is_cuda else None))
             if len(in_flight) > _BATCHES_AHEAD:
-                collect()
+                yield collect()
         while in_flight:
-            collect()
-        return result
+            yield collect()
 
     @torch.no_grad()
     def bits_per_byte(self, text: Text, offsets: Offsets) -> float:
@@ -85,8 +84,8 @@ class TransformerScorer:
             nats, start = nats + float(costs[tokens[: len(targets)] != EOS].sum()), stop
         return nats / math.log(2) / (len(stream) - len(offsets) + 1)
 
-    def _batches(self, stream: TokenStream) -> Iterator[tuple[int, Tensor]]:
-        """Where each batch starts, and its entropies on the device."""
+    def _batches(self, stream: TokenStream) -> Iterator[Tensor]:
+        """Each batch's entropies, on the device."""
         start = 0
         while start < len(stream):
             # A prompt, or the last scrap of a column, is not worth a full batch, let alone compiling for one.
@@ -99,7 +98,7 @@ class TransformerScorer:
             except Exception as error:
                 self.runtime = self.runtime.after(error)
                 continue
-            yield start, values[: stop - start]
+            yield values[: stop - start]
             start = stop
 
     def _score(self, packed: Packed, runtime: Runtime) -> Tensor:

@@ -45,14 +45,17 @@ def scoring_needs(config: Config) -> Needs:
 def _score(scoring: dict[str, Any], task: Task) -> list[Part]:
     import numpy as np
 
-    from data_assets.entropy.models import load_scorer
+    from data_assets.entropy.models import load_scorer, watched_pieces
     from data_assets.entropy.tokens import token_offsets
     from data_assets.store import tables
+    from data_assets.store.streaming import write_arrow_in_pieces
 
     shard = tables.map_arrow(task.path("byte_shards"))
     text, offsets = tables.ragged(shard["text"])
-    entropies = load_scorer(task.path("entropy_model"), **scoring).entropies(text, offsets, task.progress)
-    bounds = token_offsets(offsets)
-    batch = shard.select(tables.KEY_COLUMNS).append_column("entropies", tables.list_column(entropies, bounds))
+    scorer, bounds = load_scorer(task.path("entropy_model"), **scoring), token_offsets(offsets)
+    pieces = watched_pieces(scorer, text, offsets, task.progress)
+    stand_in = np.empty(bounds[-1], np.float16)
+    batch = shard.select(tables.KEY_COLUMNS).append_column("entropies", tables.list_column(stand_in, bounds))
+    file = task.store.objects.write(".arrow", partial(write_arrow_in_pieces, batch, stand_in, pieces))
     counts = tables.split_counts(shard["split"], tokens=np.diff(bounds)) | {"bytes": int(offsets[-1] - offsets[0])}
-    return [Part({"entropies": task.write_arrow(batch)}, counts)]
+    return [Part({"entropies": file}, counts)]

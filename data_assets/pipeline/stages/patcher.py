@@ -99,8 +99,10 @@ def _calibrate(
     reserved_from: float,
     task: Task,
 ) -> list[Part]:
+    import numpy as np
+
     from data_assets.entropy.calibration import Scored, calibrate
-    from data_assets.entropy.models import load_scorer
+    from data_assets.entropy.models import load_scorer, watched_pieces
     from data_assets.entropy.rules import PatchRule
 
     columns = read_columns(task.store, draws, chosen.seed, (reserved_from, 1), pieces=True)
@@ -113,7 +115,8 @@ def _calibrate(
     scorer = load_scorer(task.path("entropy_model"), **scoring)
     samples, total, done = {}, sum(len(text) for text, _ in columns.values()), 0
     for partition, (text, offsets) in sorted(columns.items()):
-        entropies = scorer.entropies(text, offsets, partial(_report, task, done / total, len(text) / total))
+        progress = partial(_report, task, done / total, len(text) / total)
+        entropies = np.concatenate([np.empty(0, np.float16), *watched_pieces(scorer, text, offsets, progress)])
         samples[partition] = Scored((text, offsets), entropies, sizes[partition] / len(text))
         done += len(text)
 
