@@ -14,11 +14,11 @@ from benchmarks import harness, shapes
 from tests.support.cluster import ADDRESS, Cluster, cluster
 
 
-def build(ray: Cluster, config: Path, corpus: Path, assets: list[str], **compute: object) -> tuple[float, list[str]]:
+def build(nodes: Cluster, config: Path, corpus: Path, assets: list[str], **compute: object) -> tuple[float, list[str]]:
     """Seconds, and the data version of all that was built, from an empty store."""
     harness.write_config(config.parent, sources=harness.corpus_sources(corpus), compute=compute)
     selection = [word for asset in assets for word in ("--select", asset)]
-    run = harness.run(*ray.enter, sys.executable, "-m", "data_assets", "build", "-c", config, *selection)
+    run = harness.run(*nodes.enter, sys.executable, "-m", "data_assets", "build", "-c", config, *selection)
     records = json.loads(harness.data_assets(config, "status", "--json").output)
     shutil.rmtree(config.with_name("store"))
     return run.seconds, [record.get("data_version") for record in records]

@@ -43,7 +43,13 @@ class InstantWorkers:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
         counts = _COUNTS | {f"{name}:train": count for name, count in _COUNTS.items()} | {"rows": 8000}
-        parts = [Part(files, counts if files else {}, _REPORT if job.fitted else {})]
+        parts = [
+            Part(
+                files,
+                counts if files else {},
+                _REPORT if job.fitted else {"partition": "all"} if "documents" in files else {},
+            )
+        ]
         self.store.receipts.put(job.unit.key, Receipt(parts, checks_digest(job.checks)))
         future: Future[list[Part]] = Future()
         future.set_result(parts)
@@ -60,7 +66,7 @@ def build(config: Path, files: int) -> dict[str, float]:
     sources = [SourceFile(f"part-{number:06}.jsonl", 64_000_000, digest(number)) for number in range(files)]
     raw, workers = project.stages["raw"], InstantWorkers(project.store)
     with (
-        mock.patch.object(raw, "build", lambda _: Output([], sources=sources)),
+        mock.patch.object(raw, "build", lambda _: Output([], {"splits": ["train"]}, sources)),
         mock.patch.object(raw, "outside_change", lambda _, built: built and len(built.sources) != files and "new"),
     ):
         planning, plan = harness.timed(lambda: make_plan(project, project.nodes(["shards"])))
