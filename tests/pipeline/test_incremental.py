@@ -21,7 +21,12 @@ def test_a_second_build_does_nothing_even_after_a_touch(small):
     assert not any(outcome.effort for outcome in small.build().values())
 
 
-def test_an_edit_redoes_only_that_files_chunk_in_every_stage(small):
+TRANSFORMER = {"model": "transformer", "size": "tiny", "dim": 16, "layers": 1, "window": 16, "steps": 2}
+
+
+@pytest.mark.parametrize("entropy", [{}, pytest.param(TRANSFORMER, marks=pytest.mark.slow)])
+def test_an_edit_redoes_only_that_files_chunk_in_every_stage(small, entropy):
+    small.configure(entropy=entropy)
     for name in "bc":
         small.write(f"prose/{name}.jsonl", prose(3500, seed=name))  # Large enough to be a chunk of its own.
     small.build()
@@ -50,7 +55,7 @@ def test_a_removed_file_and_a_removed_source_leave_every_view(small):
     small.configure(sources={"prose": {"path": "prose"}}).build()
     ids = sorted(small.column("SELECT id FROM documents"))
     assert len(ids) == 80
-    for view in ("shards", "byte_shards"):
+    for view in ("shards", "byte_shards", "entropies", "patches"):
         assert sorted(small.column(f"SELECT id FROM {view}")) == ids
 
 
@@ -142,3 +147,14 @@ def test_no_work_is_done_on_an_altered_file(small):
     path.write_bytes(path.read_bytes().replace(b"return", b"RETURN"))
     assert "has been altered" in small.try_build("patches")["entropies[code]"].state.reason
     assert work_done(small.build("patches")) == {"byte_shards[code]": 1, "entropies[code]": 1, "patches[code]": 1}
+
+
+@pytest.mark.slow
+def test_a_change_in_the_150th_of_200_partitions_is_noticed(workspace):
+    for number in range(1, 201):
+        workspace.write(f"p{number}.jsonl", prose(2, seed=number))
+    sources = {f"p{number}": {"path": f"p{number}.jsonl"} for number in range(1, 201)}
+    workspace.configure(sources=sources, tokenizers={"bpe": {"vocab_size": 300}}).build("shards")
+    workspace.write("p150.jsonl", prose(2, seed=0))
+    assert "raw[p150] outdated" in workspace.run("status").stdout
+    assert work_done(workspace.build("shards")) == {"chunks[p150]": 1, "shards/bpe[p150]": 1}
