@@ -84,6 +84,8 @@ class Source(Section):
                 raise ValueError(f"`{first}` and `{second}` cannot be used together")
         if self.storage_options and (self.hub or not self.is_remote or str(self.path).startswith("http")):
             raise ValueError("`storage_options` applies only to a URL that fsspec opens, such as s3://")
+        if self.is_remote and "@" in self.location and re.search(r"://[^/]*:", str(self.path)):
+            raise ValueError("it is unclear where this URL's password ends. Write / in it as %2F, and other @ as %40.")
         for name in self.splits or ():
             if not _SPLIT_NAME.fullmatch(name):
                 raise ValueError(f'{name!r} cannot name a split. Give globs by name: `splits: {{train: "train/*"}}`')

@@ -13,6 +13,8 @@ from data_assets.errors import UserError
         ("sources: {../a: {path: a}}", "cannot name a partition"),
         ("sources: {a: {path: a}, A: {path: b}}", "differ only in case"),
         ("sources:\n  a: {path: a}\n  a: {path: b}", "'a' is given twice"),
+        ("sources: {a: {path: 'sftp://me:123/abc@host/a.jsonl'}}", "unclear where this URL's password ends"),
+        ("sources: {a: {path: 'sftp://me:p@ss/word@host/a.jsonl'}}", "unclear where this URL's password ends"),
         ("sources: [", "not valid YAML"),
         ("sources: {a: {path: a}}\ntokenizers: {t: {vocab_size: 100}}", "at least 282"),
         ("sources: {a: {path: a}}\ntokenizers: {t: {pretrained: x, vocab_size: 500}}", "cannot go with pretrained"),
