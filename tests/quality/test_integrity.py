@@ -61,7 +61,12 @@ def test_damage_blocks_the_build_until_the_work_is_redone(built, failure, monkey
     def damaging(write):
         return lambda data, path: write(damage(data) if column in data.column_names else data, path)
 
+    def write_at_once(batch, stand_in, pieces, path):
+        stand_in[:] = np.concatenate(list(pieces))
+        tables.write_arrow(batch, path)
+
     with monkeypatch.context() as patch:
+        patch.setattr("data_assets.store.streaming.write_arrow_in_pieces", write_at_once)
         for writer in ("write_arrow", "write_parquet"):
             patch.setattr(tables, writer, damaging(getattr(tables, writer)))
         assert failure(asset, check).blocking
