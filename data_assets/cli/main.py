@@ -1,5 +1,7 @@
 """The entry point. Each module in `commands/` holds one command, named as the module is."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -10,6 +12,7 @@ import click
 from data_assets.cli import commands
 from data_assets.cli.environment import silence_telemetry
 from data_assets.errors import UserError
+from data_assets.startup import collect_garbage_rarely
 from data_assets.terminal import printable
 
 
@@ -35,6 +38,8 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    collect_garbage_rarely()
+    atexit.register(gc.freeze)  # Or Python would search all of Dagster for garbage on its way out.
     try:
         cli(prog_name="data-assets")
     except (UserError, OSError) as error:

@@ -16,6 +16,7 @@ from multiprocessing.process import BaseProcess
 
 from data_assets.pipeline.hardware import ONE_THREAD, gpus_to_use, usable_cores, visible_gpus
 from data_assets.pipeline.work import ATTEMPTS, Answer, Job, Needs, answer, lost_worker_error, stopped_error
+from data_assets.startup import collect_garbage_rarely, import_arrow_without_pandas
 from data_assets.store.manifests import Part
 
 _Waiting = queue.SimpleQueue[tuple[Job, Future[list[Part]]] | None]
@@ -25,6 +26,8 @@ def _serve(connection: Connection, environment: dict[str, str]) -> None:
     os.environ.update(environment)
     os.dup2(2, 1)  # Standard output is for results, whatever a library prints.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    collect_garbage_rarely()
+    import_arrow_without_pandas()
     while True:
         try:
             job = connection.recv()

@@ -8,7 +8,7 @@ from typing import Any
 
 from data_assets.pipeline.context import Context, Effort
 from data_assets.pipeline.work import Task, Unit, checks_digest, find
-from data_assets.quality.check import Check
+from data_assets.quality.check import HELD_OUT, Check
 from data_assets.quality.scoping import scoped
 from data_assets.store.hashing import digest
 from data_assets.store.manifests import LostManifestError, Part, Verdict
@@ -23,7 +23,7 @@ def judge(context: Context, parts: Sequence[Part], counts: Mapping[str, int]) ->
     facts = _facts(context, parts, counts)
     checks = [check.bound(context.facts if check.scope == "chunk" else facts) for check in context.checks]
     units = []
-    if whole := [c for c in checks if c.scope == "partition" or (c.gauge and not c.gauge.holds(facts))]:
+    if whole := [check for check in checks if check.needs_query(facts)]:
         units.append(_unit(context.node, whole, _files_by_role(context, parts)))
     found = [*parts, *replace(context, effort=Effort()).run(units, checked=False)]
     return [
@@ -38,7 +38,7 @@ def _facts(context: Context, parts: Sequence[Part], counts: Mapping[str, int]) -
     documents = counts.get("documents", 0)
     derived: dict[str, int | None] = {
         "all documents": documents + counts.get("dropped", 0),
-        "held-out documents": documents - counts.get("documents:train", 0),
+        HELD_OUT: documents - counts.get("documents:train", 0),
     }
     if any(check.gauge and check.gauge.historic for check in context.checks):
         derived["earlier_bytes"] = _earlier_bytes(context, parts)

@@ -7,7 +7,7 @@ under the key. That receipt is the whole of incremental builds, resuming after a
 import errno
 import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -69,7 +69,12 @@ class Task:
         self._reported = time.monotonic()
 
     def path(self, role: str) -> Path:
-        return self.store.objects.path(self.inputs[role])
+        """An input, once it is known to be intact: work on an altered one would outlive its repair."""
+        path = self.store.objects.path(self.inputs[role])
+        if not _has_its_hash(path, tuple(stamp(each.stat()) for each in (path, *path.glob("*")))):
+            self.store.objects.mark(path.name, damaged=True)
+            raise PassingError(f"{path} has been altered. Run `data-assets verify`, and then build again.")
+        return path
 
     def kept(self, columns: list[str]) -> "pa.RecordBatch":
         """The selected documents of the unit's chunk."""
@@ -117,8 +122,6 @@ def perform(job: Job) -> list[Part]:
     store, unit = Store(job.root), job.unit
     try:
         receipt = reusable(store, unit.key, job.checks)
-        if not receipt:
-            _require_intact(store, unit.inputs.values())
         parts = receipt.parts if receipt else unit.work(Task(store, unit))
         parts = [replace(part, findings=_check(store, job, part)) for part in parts]
         if job.fitted:
@@ -129,15 +132,6 @@ def perform(job: Job) -> list[Part]:
     finally:
         (progress_folder(store) / unit.key).unlink(missing_ok=True)
     return parts
-
-
-def _require_intact(store: Store, files: Iterable[File]) -> None:
-    """Work on an altered file would be kept under the key of the sound one, and outlive its repair."""
-    for file in files:
-        path = store.objects.path(file)
-        if not _has_its_hash(path, tuple(stamp(each.stat()) for each in (path, *path.glob("*")))):
-            store.objects.mark(file.name, damaged=True)
-            raise PassingError(f"{path} has been altered. Run `data-assets verify`, and then build again.")
 
 
 @lru_cache(maxsize=64)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from data_assets.store.manifests import Finding, Verdict
 
 MAX_EXAMPLES = 5
+HELD_OUT = "held-out documents"
 
 Facts = Mapping[str, Any]
 
@@ -61,6 +62,12 @@ class Check:
     @property
     def proves_work_wrong(self) -> bool:
         return self.blocking and not self.tolerance and not self.blames_data
+
+    def needs_query(self, facts: Facts) -> bool:
+        """Whether it has to run over the whole partition, or the counts have settled it."""
+        if self.gauge:
+            return not self.gauge.holds(facts)
+        return self.scope == "partition" and (self.per != HELD_OUT or facts[HELD_OUT] > 0)
 
     def bound(self, facts: Facts) -> "Check":
         if self.gauge:

@@ -4,7 +4,7 @@ from functools import partial
 
 from data_assets.config.quality import Checks
 from data_assets.config.tokenizers import Tokenizer
-from data_assets.quality.check import Check, Gauge
+from data_assets.quality.check import HELD_OUT, Check, Gauge
 
 # A pretrained tokenizer has no fitting sample to compare a partition with. This many bytes a token stand in.
 _USUAL_COMPRESSION = 3.0
@@ -82,7 +82,7 @@ def selection_warnings(limits: Checks) -> list[Check]:
             "USING (text_hash) WHERE held.split <> 'train' AND held.bytes > 0",
             "partition",
             tolerance=limits.max_leak_rate,
-            per="held-out documents",
+            per=HELD_OUT,
         ),
     ]
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,12 +86,14 @@ class Objects:
 
     def add(self, draft: Path) -> File:
         """Move a finished file or folder in from the store's own file system. A name never precedes its content."""
-        file = describe(draft)
-        target = self.path(file)
-        moves = [(draft, target)] if file.suffix else [(member, target / member.name) for member in draft.iterdir()]
-        for source, destination in moves:
+        sources = list(draft.iterdir()) if draft.is_dir() else [draft]
+        with ThreadPoolExecutor(1) as disk:
+            syncs = disk.map(sync, sources)
+            file = describe(draft)  # While the disk is at work.
+            list(syncs)
+        for source in sources:
+            destination = self.path(file) if file.suffix else self.path(file) / source.name
             destination.parent.mkdir(parents=True, exist_ok=True)
-            sync(source)
             source.replace(destination)
         self.mark(file.name, damaged=False)
         return file

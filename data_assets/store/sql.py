@@ -17,7 +17,7 @@ from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.snapshots import kind_of, require_one_fit
 from data_assets.store.tables import map_arrow
-from data_assets.store.view_names import KEPT_SQL, PER_TOKENIZER_KINDS, VIEW_KINDS, Origin, tables_in, words_in
+from data_assets.store.view_names import KEPT_TABLES, PER_TOKENIZER_KINDS, VIEW_KINDS, Origin, tables_in, words_in
 from data_assets.store.views import ARROW_VIEWS, PARQUET_VIEWS, ArrowView
 
 VIEW_NAMES = [*VIEW_KINDS, "checks"]
@@ -91,16 +91,23 @@ def connect(
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection with the views that `sql` names, each over the files that `pieces_of` gives for it."""
     with cursor(store, **settings) as connection:
-        for name, origin in tables_in(sql).items():
-            pieces = pieces_of(origin)
+        pieces = {name: pieces_of(origin) for name, origin in tables_in(sql).items()}
+
+        def scan(name: str) -> str:
+            if pieces[name]:
+                return parquet_scan([piece.path for piece in pieces[name]])
+            connection.register(f"no_{name}", PARQUET_VIEWS[name].empty_table())
+            return f"no_{name}"
+
+        for name in pieces.keys() - KEPT_TABLES:
             if name in ARROW_VIEWS:
-                connection.register(name, _Scan(ARROW_VIEWS[name], origin.kind, pieces))
-            elif pieces:
-                connection.execute(f"CREATE TEMP VIEW {name} AS FROM {parquet_scan([piece.path for piece in pieces])}")
+                connection.register(name, _Scan(ARROW_VIEWS[name], VIEW_KINDS[name], pieces[name]))
             else:
-                connection.register(name, PARQUET_VIEWS[name].empty_table())
-        if "kept" in words_in(sql):
-            connection.execute(f"CREATE TEMP VIEW kept AS {KEPT_SQL}")
+                connection.execute(f"CREATE TEMP VIEW {name} AS FROM {scan(name)}")
+        if "considered" in pieces:
+            # Even with nothing to leave out, the join would read every id.
+            rest = f"ANTI JOIN {scan('omitted')} USING (id)" if pieces["omitted"] else ""
+            connection.execute(f"CREATE TEMP VIEW kept AS FROM {scan('considered')} {rest}")
         yield connection
 
 

@@ -29,8 +29,7 @@ TABLES = {
     "patch_stats": _own("patches"),
 }
 # `kept` reads the chunks that the selection was made from, which need not be the newest.
-KEPT_TABLES = {"_considered": Origin("selection", "documents"), "_omitted": Origin("selection", "omitted")}
-KEPT_SQL = "FROM _considered ANTI JOIN _omitted USING (id)"
+KEPT_TABLES = {"considered": Origin("selection", "documents"), "omitted": Origin("selection", "omitted")}
 
 VIEW_KINDS = {name: origin.kind for name, origin in TABLES.items()} | {"kept": "selection"}
 PER_TOKENIZER_KINDS = ("shards", "structure")

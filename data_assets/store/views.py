@@ -14,8 +14,7 @@ PARQUET_VIEWS = {
     "documents": tables.DOCUMENTS,
     "rejects": tables.REJECTS,
     "dropped": tables.DROPPED,
-    "_considered": tables.DOCUMENTS,
-    "_omitted": tables.OMITTED,
+    "considered": tables.DOCUMENTS,
 }
 
 

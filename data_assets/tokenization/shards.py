@@ -40,7 +40,9 @@ def encode_shard(
         if max_length:
             truncated += int((lengths > max_length).sum())
             ids, lengths = truncate(ids, lengths, max_length, len(encoder.closing)), np.minimum(lengths, max_length)
-        encoded.append((ids.astype(id_type(vocab_size), casting="same_value"), lengths))
+        if (highest := ids.max(initial=0)) >= vocab_size:  # It would wrap round in the narrower type.
+            raise ValueError(f"the encoder gave id {highest}, and the tokenizer has {vocab_size:,}")
+        encoded.append((ids.astype(id_type(vocab_size)), lengths))
     ids, lengths = map(np.concatenate, zip(*encoded, strict=True))
     del encoded
     column = tables.list_column(ids, np.cumulative_sum(lengths, include_initial=True))
@@ -74,11 +76,11 @@ def sample_shard(
     for index in np.random.default_rng(len(shard)).permutation(len(shard))[:_SAMPLE_DOCUMENTS]:
         if budget <= 0:
             break
-        whole = documents["text"][positions[index]].as_py()
-        text = whole[: sample_bytes // 4]
-        budget -= len(text.encode())
+        whole = documents["text"][positions[index]].as_buffer()
+        text = whole[:sample_bytes].to_pybytes().decode(errors="ignore")[: sample_bytes // 4]
+        budget -= (size := len(text.encode()))
         encoding = encoder.reference.encode(text)
-        compared = None if text == whole else _settled_tokens(encoding.word_ids)
+        compared = None if size == len(whole) else _settled_tokens(encoding.word_ids)
         expected = encoding.ids
         if max_length and len(expected) > max_length:
             expected = expected[: max_length - len(encoder.closing)] + encoder.closing

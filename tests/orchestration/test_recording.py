@@ -1,16 +1,20 @@
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import dagster as dg
 import pytest
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as Status
+from dagster._core.storage.event_log import SqliteEventLogStorage
 from dagster._utils.test.data_versions import get_stale_status_resolver
 
 from data_assets.errors import UserError
 from data_assets.orchestration.home import recorded_manifests
+from data_assets.orchestration.instance import _ConnectedEventLog
 from data_assets.orchestration.opening import open_instance
 from data_assets.orchestration.recording import record_build
 from tests.support.text import code
@@ -104,6 +108,32 @@ def test_the_history_moves_with_the_store_and_a_plain_instance_reads_it(small, t
     (small.store.dagster_home / "dagster.yaml").write_text("telemetry: {enabled: false}")
     with dg.DagsterInstance.from_config(str(small.store.dagster_home)) as plain:
         assert {key.to_user_string() for key in plain.get_asset_keys()} == {"raw", "chunks"}
+
+
+def test_the_event_log_has_the_rows_that_dagster_itself_would_write(deployment, small, tmp_path_factory):
+    def rows(home):
+        with closing(sqlite3.connect(home / "history/runs/index.db")) as index:
+            index.row_factory = sqlite3.Row
+            found = [
+                dict(row)
+                for name in ("event_logs", "asset_check_executions")
+                for row in index.execute(f"SELECT * FROM {name}")
+            ]
+        return [row | {"create_timestamp": None} for row in found]
+
+    small.write("code/b.jsonl", "not JSON\n" * 30)
+    record(small, "chunks")
+    assert deployment.materialize("selection", "prose").success
+    runs = reversed(deployment.instance.get_runs())
+    events = [event for run in runs for event in deployment.instance.all_logs(run.run_id)]
+    homes = [tmp_path_factory.mktemp(name) for name in ("ours", "plain")]
+    for home, storage in zip(homes, (_ConnectedEventLog, SqliteEventLogStorage), strict=True):
+        log = storage(str(home / "history/runs"))
+        for event in events:
+            log.store_event(event)
+        log.dispose()
+    assert rows(homes[0]) == rows(homes[1])
+    assert {row.get("execution_status") for row in rows(homes[0])} == {None, "SUCCEEDED", "FAILED"}
 
 
 def test_a_damaged_instance_costs_no_data(small):

@@ -5,6 +5,7 @@ import click
 from data_assets.cli.options import config_option
 from data_assets.cli.sizes import size
 from data_assets.terminal import printable
+from data_assets.startup import import_arrow_without_pandas
 
 
 @click.command()
@@ -37,6 +38,7 @@ def export(
     from data_assets.loading.exports import exporting
     from data_assets.pipeline.project import Project
 
+    import_arrow_without_pandas()
     project, log = Project(config_file), console(stderr=True)
     with Progress(console=log, transient=True, disable=not log.is_terminal) as bars:
         bar = bars.add_task("exporting", total=None)

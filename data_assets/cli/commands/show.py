@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from data_assets.cli.options import config_option
+from data_assets.startup import import_arrow_without_pandas
 
 _SHOWN_BYTES = 1500
 
@@ -17,5 +18,6 @@ def show(document_id: str, config_file: Path, whole: bool) -> None:
     from data_assets.loading.tracing import trace
     from data_assets.store.ownership import built_store
 
+    import_arrow_without_pandas()
     store = built_store(config_file)
     print_document(store, trace(store, document_id.strip()), None if whole else _SHOWN_BYTES)

@@ -39,17 +39,20 @@ def _cut(partition: str, task: Task) -> list[Part]:
     from data_assets.store import tables
 
     rule, _ = read_patcher(task.path("patcher"), partition)
-    shard = tables.map_arrow(task.path("byte_shards"))
-    text, offsets = tables.ragged(shard["text"])
     entropies = starts = None
-    if rule.mode == "entropy":
-        entropies = tables.ragged(tables.map_arrow(task.path("entropies"))["entropies"])[0]
-    elif rule.mode == "bpe":
+    if rule.mode == "entropy":  # The entropies have the documents' keys and sizes too, so the text is not read.
+        shard = tables.map_arrow(task.path("entropies"))
+        entropies, bounds = tables.ragged(shard["entropies"])
+        text, offsets = np.empty(0, np.uint8), bounds - 2 * np.arange(len(bounds), dtype=np.int32)
+    else:
+        shard = tables.map_arrow(task.path("byte_shards"))
+        text, offsets = tables.ragged(shard["text"])
+    if rule.mode == "bpe":
         from data_assets.tokenization.encoding import load_encoder
         from data_assets.tokenization.offsets import token_starts
 
         starts = token_starts(load_encoder(task.path("tokenizer")), shard["text"])
-    lengths, bounds = patch_lengths(rule, text, offsets, entropies, starts)
-    batch = shard.select(tables.KEY_COLUMNS).append_column("patch_lengths", tables.list_column(lengths, bounds))
-    counts = tables.split_counts(shard["split"], tokens=np.diff(offsets) + 2, patches=np.diff(bounds))
+    lengths, cuts = patch_lengths(rule, text, offsets, entropies, starts)
+    batch = shard.select(tables.KEY_COLUMNS).append_column("patch_lengths", tables.list_column(lengths, cuts))
+    counts = tables.split_counts(shard["split"], tokens=np.diff(offsets) + 2, patches=np.diff(cuts))
     return [Part({"patches": task.write_arrow(batch)}, counts | {"bytes": int(offsets[-1] - offsets[0])})]
