@@ -1,6 +1,6 @@
 """The engine's outcomes as Dagster events, as complete as those that Dagster makes for a step's own asset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,7 +34,9 @@ def _severity(verdict: Verdict) -> dg.AssetCheckSeverity:
 class Reporter:
     """Its generators count on each event having been stored by the time they are resumed, as in an op."""
 
-    def __init__(self, project: Project, instance: dg.DagsterInstance) -> None:
+    def __init__(self, project: Project, instance: dg.DagsterInstance, awaited: Iterable[Node] = ()) -> None:
+        """The run has promised to materialize the `awaited` nodes, so they are reported even if nothing is new."""
+        self._awaited = set(awaited)
         self._project, self._instance, self._home = project, instance, Path(instance.root_directory)
         self._recorded = read_ledger(self._home)
         self._records: dict[Node, dg.EventLogRecord | None] = {}
@@ -43,8 +45,8 @@ class Reporter:
     def events(self, outcome: Outcome) -> Iterator[Event]:
         """What Dagster has yet to hear of a node that is not the step's own."""
         node, state = outcome.node, outcome.state
-        fresh = state.condition == "fresh"
-        if state.manifest and (outcome.effort or (fresh and state.manifest.id not in self._recorded)):
+        untold = state.manifest and (node in self._awaited or state.manifest.id not in self._recorded)
+        if state.manifest and (outcome.effort or (state.condition == "fresh" and untold)):
             yield dg.AssetMaterialization(
                 asset_key(node.asset),
                 partition=node.partition,

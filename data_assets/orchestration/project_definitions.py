@@ -20,7 +20,9 @@ def definitions_for(config_file: Path) -> dg.Definitions:
         assets=[define_asset(project, asset) for asset in project.stages],
         jobs=[
             update_job(project),
-            dg.define_asset_job("all_assets", description="Brings every asset up to date for one partition."),
+            dg.define_asset_job(
+                "all_assets", description="Brings every asset up to date for the partitions that you choose."
+            ),
             *map(retraining_job, filter(project.is_fitted, project.stages)),
             poll_remote_sources,
         ],

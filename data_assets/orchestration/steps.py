@@ -31,6 +31,7 @@ Context = dg.OpExecutionContext | dg.AssetExecutionContext
 @dataclass
 class Engine:
     config_file: Path
+    has_backfilled: bool = False
     _workers: Workers | None = None
 
     def project(self) -> Project:

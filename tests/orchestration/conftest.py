@@ -35,6 +35,11 @@ class Deployment:
     def materialize(self, asset, partition=None):
         return self.run("all_assets", asset_selection=[dg.AssetKey(asset.split("/"))], partition_key=partition)
 
+    def backfill(self, assets, first, last, run_config=None):
+        keys = [dg.AssetKey(asset.split("/")) for asset in assets] or None
+        tags = {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last}
+        return self.run("all_assets", run_config, asset_selection=keys, tags=tags)
+
     def tick(self, sensor="build_changes"):
         context = dg.build_sensor_context(instance=self.instance, cursor=self.cursor)
         result = self.definitions.resolve_sensor_def(sensor)(context)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from unittest import mock
 
 import dagster as dg
+import pytest
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._daemon.run_coordinator import QueuedRunCoordinatorDaemon
 
@@ -31,6 +32,40 @@ def test_materializing_in_dagster_gives_the_same_store_as_build(deployment, smal
     for state in states.values():
         tags = deployment.record(state.manifest.asset, state.manifest.partition).asset_materialization.tags
         assert tags["dagster/data_version"] == state.manifest.data_version
+
+
+@pytest.mark.parametrize("assets", [[], ["raw", "chunks"], ["shards/bpe", "byte_shards", "patches"]])
+def test_a_backfill_is_one_run_that_gives_each_partition_its_own_version(deployment, small, assets):
+    for _ in ("with work to do", "with none"):
+        result = deployment.backfill(assets, "code", "prose")
+        assert result.success
+        events = [event.materialization for event in result.get_asset_materialization_events()]
+        told = [(event.asset_key.to_user_string(), event.partition) for event in events]
+        assert len(told) == len(set(told))
+        for node in small.project.nodes(assets):
+            tags = events[told.index(node)].tags
+            assert tags["dagster/data_version"] == small.store.current(node).data_version
+        checked = {
+            (e.asset_key.to_user_string(), e.partition, e.check_name) for e in result.get_asset_check_evaluations()
+        }
+        project = small.project
+        assert checked >= {
+            (*node, check.name) for node in project.nodes(assets) for check in project.checks[node.asset]
+        }
+
+
+def test_a_backfill_finishes_the_partitions_that_do_not_fail(deployment, small):
+    small.write("code/b.jsonl", "not JSON\n" * 30)
+    result = deployment.backfill(["chunks", "selection"], "code", "prose")
+    assert "chunks[code]: check few_rejects" in failure_text(result)
+    assert deployment.record("selection", "prose") and not deployment.record("selection", "code")
+
+
+def test_a_backfill_retrains_when_its_config_says_so(deployment, small):
+    small.build("tokenizer")
+    config = {"ops": {"tokenizer__bpe": {"config": {"retrain": True}}}}
+    assert deployment.backfill(["selection", "tokenizer/bpe"], "code", "prose", config).success
+    assert small.states()["tokenizer/bpe"].manifest.recipe.settings["retrains"] == 1
 
 
 def test_an_unpartitioned_asset_builds_and_reports_the_partitions_it_needs(deployment, small):

@@ -173,6 +173,11 @@ def test_a_day_in_the_ui(small, tmp_path_factory):
         wait_for(lambda: ask(port, query)["results"] != [{"status": "REQUESTED"}], "the backfill")
         assert ask(port, query)["results"] == [{"status": "COMPLETED_SUCCESS"}]
         assert stale() == []
+        query = (
+            "{ partitionBackfillsOrError { ... on PartitionBackfills { results { runs { tags { key value } } } } } }"
+        )
+        runs = [{tag["key"]: tag["value"] for tag in run["tags"]} for run in ask(port, query)["results"][0]["runs"]]
+        assert {"code", "prose"} in [{v for k, v in tags.items() if "partition_range" in k} for tags in runs]
         look("/assets/patches", "plot: sample")
         page.click("//*[text()='[Show Markdown]']")
         page.until(
