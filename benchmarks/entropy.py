@@ -14,10 +14,10 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.harness import print_header, print_row
 from data_assets.pipeline.build import Build
-from data_assets.pipeline.local_workers import LocalWorkers
 from data_assets.pipeline.plan import make_plan
 from data_assets.pipeline.project import Project
 from data_assets.pipeline.workers import Workers
+from data_assets.pipeline.workers.local import LocalWorkers
 from data_assets.store.manifests import Manifest
 
 RULES: list[dict[str, Any]] = [

@@ -20,9 +20,10 @@ from data_assets.entropy.rules import PatchRule, patch_lengths
 from data_assets.entropy.runtime import choose_runtime
 from data_assets.entropy.scoring import TransformerScorer
 from data_assets.entropy.sizes import SIZES
-from data_assets.entropy.tokens import Column, column_of, row_ranges, token_offsets
+from data_assets.entropy.tokens import Column, column_of, token_offsets
 from data_assets.entropy.training import Trainer
 from data_assets.pipeline.hardware import usable_cores
+from data_assets.slicing import row_ranges
 
 
 def calibrated(column: Column, entropies: Entropies, size: float = 4.5) -> PatchRule:

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
 from data_assets.cli.display import table
-from data_assets.cli.sizes import size
 from data_assets.pipeline.plan import State, explain_verdict
 from data_assets.pipeline.project import Project
 from data_assets.pipeline.retiring import leftovers
@@ -32,7 +32,7 @@ def asset_table(states: Mapping[Node, State]) -> Table:
         verdicts = [verdict.passed for manifest in manifests for verdict in manifest.verdicts]
         checks = Text(f"{sum(verdicts)}/{len(verdicts)}" if verdicts else "", "green" if all(verdicts) else "red")
         stored = sum(manifest.stored_bytes for manifest in manifests)
-        rows.append([asset, Text(", ").join(words), _holds(manifests), size(stored) if stored else "", checks])
+        rows.append([asset, Text(", ").join(words), _holds(manifests), decimal(stored) if stored else "", checks])
     return table(["asset", "state", "holds", "size", "checks"], rows, numeric=["size", "checks"])
 
 
@@ -61,7 +61,7 @@ def partition_table(states: Mapping[Node, State]) -> Table:
         if not (state := states.get(Node(asset, partition))) or not state.manifest:
             return "-"
         value = state.manifest.counts.get(count, 0)
-        return size(value) if count == "bytes" else f"{value:,}"
+        return decimal(value) if count == "bytes" else f"{value:,}"
 
     partitions = dict.fromkeys(node.partition for node in states if node.partition)
     rows = ([partition, *(cell(partition, *column) for column in columns.values())] for partition in partitions)

@@ -5,16 +5,26 @@ import time
 from typing import Self
 
 from rich import progress as bars
+from rich.filesize import decimal
 from rich.text import Text
 
 from data_assets.cli.display import console
 from data_assets.cli.overview import state_line, warning_lines
-from data_assets.cli.sizes import size
 from data_assets.pipeline.build import Outcome
 from data_assets.pipeline.plan import State
 from data_assets.store.refs import Node
 
 _LOG_SECONDS = 10
+
+
+def _pace(task: bars.Task) -> str:
+    """Empty for work that has yet to say how far it has come."""
+    return f"{decimal(int(task.speed))}/s, {task.time_remaining or 0:.0f} s left" if task.speed else ""
+
+
+class _PaceColumn(bars.ProgressColumn):
+    def render(self, task: bars.Task) -> Text:
+        return Text(_pace(task))
 
 
 class BuildProgress:
@@ -24,8 +34,8 @@ class BuildProgress:
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),
             bars.TaskProgressColumn(),
-            bars.TransferSpeedColumn(),
-            bars.TimeRemainingColumn(),
+            bars.TimeElapsedColumn(),
+            _PaceColumn(),
             console=self._console,
             transient=True,
             disable=not self._console.is_terminal,
@@ -52,9 +62,8 @@ class BuildProgress:
             if not self._console.is_terminal and time.monotonic() - self._logged > _LOG_SECONDS:
                 self._logged = time.monotonic()
                 for task in self._bars.tasks:
-                    if task.speed:
-                        rate = f"{size(task.speed)}/s, {task.time_remaining or 0:.0f} s left"
-                        self._console.print(f"{task.description} {task.percentage:.0f}%, {rate}")
+                    if pace := _pace(task):
+                        self._console.print(f"{task.description} {task.percentage:.0f}%, {pace}")
 
     def finish(self, outcome: Outcome) -> None:
         with self._lock:
@@ -67,7 +76,7 @@ class BuildProgress:
         elif effort := outcome.effort:
             detail = f" in {effort.seconds:.1f} s"
             if effort.bytes_run:
-                detail += f", {size(effort.bytes_run / effort.seconds)}/s"
+                detail += f", {decimal(int(effort.bytes_run / effort.seconds))}/s"
             if effort.units_reused:
                 detail += f", {effort.units_reused} of {effort.units_reused + effort.units_run} units reused"
             self._console.print(Text.assemble(f"{outcome.node} ", ("built", "green"), detail))

@@ -41,16 +41,19 @@ def print_status(project: Project, plan: Plan) -> None:
     ]
     output = console()
     output.print(asset_table(plan.states), "", partition_table(plan.states))
-    if dropped := _dropped_rows(plan):
-        output.print("", table(["partition", "dropped", "documents", "for example"], dropped, numeric=["documents"]))
+    if rows := _losses(plan, "raw", "left_out", listed="left_out"):
+        output.print("", table(["partition", "left out", "entries", "for example"], rows, numeric=["entries"]))
+    if rows := _losses(plan, "selection", "dropped", listed="examples"):
+        output.print("", table(["partition", "dropped", "documents", "for example"], rows, numeric=["documents"]))
     if lines or notes:
         output.print("", *lines, *notes, sep="\n", soft_wrap=True)
 
 
-def _dropped_rows(plan: Plan) -> list[list[str]]:
+def _losses(plan: Plan, asset: str, count: str, listed: str) -> list[list[str]]:
+    """A row for each partition and reason. The reports have examples under `listed`."""
     return [
-        [str(node.partition), reason, f"{manifest.counts[f'dropped:{reason}']:,}", " ".join(examples[:2])]
+        [str(node.partition), reason, f"{manifest.counts[f'{count}:{reason}']:,}", ", ".join(examples)]
         for node, state in plan.states.items()
-        if node.asset == "selection" and (manifest := state.manifest)
-        for reason, examples in manifest.report.get("examples", {}).items()
+        if node.asset == asset and (manifest := state.manifest)
+        for reason, examples in manifest.report.get(listed, {}).items()
     ]

@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from data_assets.config.compute import Compute
 from data_assets.config.entropy import Entropy, Patches
 from data_assets.config.quality import Checks
-from data_assets.config.section import PartitionKey, Section
+from data_assets.config.section import PartitionKey, Section, explain_invalid
 from data_assets.config.selection import Selection
 from data_assets.config.sources import Source
 from data_assets.config.tokenizers import Tokenizer, TokenizerName
@@ -83,10 +83,6 @@ def load_config(file: Path) -> Config:
         hint = "\nPut a glob that starts with * in quotes." * ("alias" in str(error))
         raise UserError(f"{file} is not valid YAML: {error}{hint}") from None
     except ValidationError as error:
-        problems = (
-            ": ".join(filter(None, [".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")]))
-            for item in error.errors()
-        )
-        raise UserError(f"{file}: " + "\n".join(problems)) from None
+        raise UserError(f"{file}: {explain_invalid(error)}") from None
     config._file = file.absolute()
     return config

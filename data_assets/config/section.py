@@ -4,7 +4,7 @@ import difflib
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 # These become file names, Dagster keys and shell arguments.
 _PARTITION_KEY = re.compile(r"(?!.*\.\.)\w[\w.+#-]{0,79}")
@@ -16,6 +16,14 @@ def suggest(word: str, known: list[str]) -> str:
     if nearest:
         return f"did you mean {nearest[0]!r}?"
     return f"choose from {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}" if known else "there are none"
+
+
+def explain_invalid(error: ValidationError) -> str:
+    """A line for each mistake, which starts with its key."""
+    return "\n".join(
+        ": ".join(filter(None, [".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")]))
+        for item in error.errors()
+    )
 
 
 def valid_partition_key(key: str) -> str:

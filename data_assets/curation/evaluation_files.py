@@ -15,7 +15,7 @@ def list_evaluation(store: Store, location: Path) -> list[Placed]:
     try:
         listing = LocalSource(location).listing()
     except UserError as error:
-        raise UserError(f"selection.decontaminate: {str(error).partition(' To take each file')[0]}") from None
+        raise UserError(f"selection.decontaminate: {error.args[0]}") from None
     places = {path: f"{listing.root}/{path}" for path in listing.stamps}
     hashes = fingerprints(store, f"evaluation {location}", {places[path]: listing.stamps[path] for path in places})
     return [(SourceFile(path, listing.stamps[path][0], hashes[place]), place) for path, place in places.items()]

@@ -5,7 +5,6 @@ word, and so is an emoji. All else only parts words.
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numba
@@ -22,6 +21,7 @@ from data_assets.curation.characters import (
     character_at,
     character_tables,
 )
+from data_assets.slicing import row_ranges
 from data_assets.store.tables import ragged
 
 _SLICE_BYTES = 1 << 19  # Hashed at a time: little enough to stay in the processor's cache.
@@ -44,8 +44,7 @@ class Runs(NamedTuple):
 
 def word_runs(texts: pa.Array, words: int) -> Iterator[Runs]:
     text, offsets = ragged(texts)
-    cuts = np.searchsorted(offsets[:-1], np.arange(offsets[0], int(offsets[-1]) + 1, _SLICE_BYTES))
-    for start, stop in pairwise(np.unique([*cuts, len(texts)])):
+    for start, stop in row_ranges(offsets, _SLICE_BYTES):
         hashes, counts = np.empty(offsets[stop] - offsets[start] + 1, np.uint64), np.empty(stop - start, np.int64)
         _hash_runs(text, offsets[start : stop + 1], words, *character_tables(), hashes, counts)
         yield Runs(hashes[: counts.sum()], counts)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_assets.entropy.tokens import BYTE_OFFSET, VOCAB_SIZE, Offsets, Text, byte_tokens, row_ranges, token_offsets
+from data_assets.entropy.tokens import BYTE_OFFSET, VOCAB_SIZE, Offsets, Text, byte_tokens, token_offsets
+from data_assets.slicing import row_ranges
 
 Lengths = NDArray[np.unsignedinteger[Any]]
 Marks = NDArray[np.bool_]
@@ -65,7 +66,8 @@ def patch_lengths(
             raise ValueError(f"cannot patch in mode {rule.mode!r} from what was given")
         sizes, offsets = _measure(marks, inner, rule.include_next_token)
         if rule.max_patch_length:
-            sizes, offsets = _limit(sizes, offsets, rule.max_patch_length)
+            sizes, ends = limit_lengths(sizes, rule.max_patch_length)
+            offsets = np.append(0, ends[offsets[1:] - 1])
         lengths.append(sizes.astype(np.min_scalar_type(sizes.max())))
         counts.append(np.diff(offsets))
     return np.concatenate(lengths), np.cumsum(np.concatenate(counts))
@@ -120,10 +122,10 @@ def _measure(marks: Marks, bounds: Offsets, include_next_token: bool) -> tuple[N
     return sizes, np.searchsorted(ends, bounds)
 
 
-def _limit(sizes: NDArray[np.int64], offsets: Offsets, most: int) -> tuple[NDArray[np.int64], Offsets]:
-    """A longer patch becomes patches of `most` tokens, then the remainder."""
+def limit_lengths(sizes: NDArray[Any], most: int) -> tuple[NDArray[Any], Offsets]:
+    """A longer patch becomes patches of `most` tokens, then the remainder. Also gives where each one's pieces end."""
     whole = (sizes - 1) // most
     ends = np.cumsum(whole + 1)
-    limited = np.full(ends[-1], most)
+    limited = np.full(ends[-1], most, sizes.dtype)
     limited[ends - 1] = sizes - whole * most
-    return limited, np.append(0, ends[offsets[1:] - 1])
+    return limited, ends

@@ -3,8 +3,7 @@
 A column of documents is its `text` bytes and `offsets`: document `i` is `text[offsets[i]:offsets[i + 1]]`.
 """
 
-from collections.abc import Collection, Iterator
-from itertools import pairwise
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -33,12 +32,6 @@ def byte_tokens(text: Text, offsets: Offsets) -> NDArray[np.int16]:
     tokens[is_byte] = np.add(text[offsets[0] : offsets[-1]], BYTE_OFFSET, dtype=np.int16)
     tokens[bounds[:-1]], tokens[bounds[1:] - 1] = BOS, EOS
     return tokens
-
-
-def row_ranges(bounds: Offsets, size: int) -> Iterator[tuple[int, int]]:
-    """The rows, in runs of about `size` values. A longer row is not split."""
-    firsts = np.searchsorted(bounds[:-1], np.arange(bounds[0], bounds[-1], size))
-    return pairwise(np.unique(np.append(firsts, len(bounds) - 1)).tolist())
 
 
 def column_of(documents: list[bytes]) -> Column:

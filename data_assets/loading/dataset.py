@@ -12,7 +12,7 @@ from datasets.table import ConcatenationTable, InMemoryTable, MemoryMappedTable
 
 from data_assets.errors import UserError
 from data_assets.loading.snapshot import Snapshot
-from data_assets.loading.splits import require_split, rows_in
+from data_assets.loading.splits import documents_in, require_split, rows_in
 from data_assets.store import tables
 from data_assets.store.durable import sync
 from data_assets.store.hashing import digest
@@ -27,7 +27,7 @@ def shard_dataset(snapshot: Snapshot, split: str, text: bool) -> datasets.Datase
         (which, index, part)
         for which, manifest in enumerate(snapshot.manifests)
         for index, part in enumerate(manifest.parts)
-        if part.counts.get(f"documents:{split}")
+        if documents_in(part, split)
     ]
     if len(chosen) * (1 + text) > _MOST_MAPPED:
         raise UserError(f"a dataset maps all its files, at most {_MOST_MAPPED:,}. Choose fewer partitions.")

@@ -12,7 +12,7 @@ from data_assets.errors import UserError
 from data_assets.loading.gathering import DAMAGED, Frame, addresses_of, gather, size_of
 from data_assets.loading.shuffling import Pieces
 from data_assets.loading.snapshot import Snapshot
-from data_assets.loading.splits import require_split, rows_in
+from data_assets.loading.splits import documents_in, require_split, rows_in
 from data_assets.store import tables
 from data_assets.store.manifests import Part
 
@@ -31,7 +31,7 @@ class Documents:
         for which, manifest in enumerate(snapshot.of(kind)):
             first = starts[-1]
             for index, part in enumerate(manifest.parts):
-                if count := part.counts.get(f"documents:{split}"):
+                if count := documents_in(part, split):
                     rows.append(rows_in(split, part, snapshot.path(part, kind)))
                     starts.append(starts[-1] + count)
                     self._files.append((which, index))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_assets.entropy.rules import limit_lengths
 from data_assets.entropy.tokens import EOS
 from data_assets.loading.documents import Column, Documents
 from data_assets.loading.samples import Order, Samples
@@ -63,9 +64,7 @@ class Cutter:
         if not lengths.all():
             lengths = lengths[lengths > 0]
         if lengths.max(initial=0) > self.max_bytes:
-            whole = (lengths - 1) // self.max_bytes
-            rests, lengths = lengths - whole * self.max_bytes, np.full((whole + 1).sum(), self.max_bytes, np.int32)
-            lengths[np.cumsum(whole + 1) - 1] = rests
+            lengths, _ = limit_lengths(lengths, self.max_bytes)
 
         places, cuts = np.cumsum(lengths, dtype=np.int64), [(0, start)]
         while (patch := cuts[-1][0]) < len(lengths):

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from data_assets.config.entropy import Patches
-from data_assets.config.section import suggest
+from data_assets.config.section import explain_invalid, suggest
 from data_assets.entropy.rules import PatchRule, patch_lengths
 from data_assets.errors import UserError
 from data_assets.loading.documents import Column, Documents
@@ -71,8 +71,7 @@ def _overridden(snapshot: Snapshot, index: int, overrides: dict[str, Any]) -> Pa
     try:
         rule = PatchRule(**Patches.model_validate(settings | overrides).model_dump(include=set(settings)))
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])) from None
+        raise UserError(explain_invalid(error)) from None
     if rule.mode == "bpe":
         raise UserError("patches of mode bpe cannot be cut on the fly. Set them in the config, and build.")
     if rule.mode == "entropy" and not snapshot.has("entropies"):

@@ -97,7 +97,7 @@ def _materialize(
 def _backfill(context: dg.AssetExecutionContext, engine: Engine) -> Iterator[Event]:
     """A run over many partitions. Dagster would give them all one data version, so the step has no result of its own.
 
-    Dagster skips the steps that follow one with no result. So the first step builds and reports all of the run's assets.
+    Dagster skips the steps that follow one with no result. So the first step builds and reports all the run's assets.
     """
     if engine.has_backfilled:
         return

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data_assets.entropy.sizes import Schedule, Shape
-from data_assets.errors import UserError
 from data_assets.pipeline.sampling import Draw, plan_sample, read_columns
 from data_assets.pipeline.work import Task
 from data_assets.store.durable import make_folder
@@ -86,9 +85,13 @@ def train_transformer(sample: ModelSample, shape: Shape, schedule: Schedule, tas
 def import_pretrained(source: Path | str, revision: str | None, task: Task) -> list[Part]:
     from data_assets.entropy.models import save_transformer
     from data_assets.entropy.pretrained import read_pretrained
+    from data_assets.sources.remote.models import model_file, resolve_commit
 
-    commit = None if isinstance(source, Path) else _resolve_commit(source, revision)
-    find = partial(_find_in_folder, source) if isinstance(source, Path) else partial(_download, source, commit)
+    if isinstance(source, Path):
+        commit, find = None, partial(_find_in_folder, source)
+    else:
+        commit = resolve_commit(source, revision, "entropy model", ("config.json", "params.json"))
+        find = partial(model_file, source, commit)
     shape, weights = read_pretrained(str(source), find)
     file = task.store.objects.write(".safetensors", partial(save_transformer, shape, weights))
     summary = f"pretrained transformer of {_parameters(weights)}"
@@ -98,27 +101,6 @@ def import_pretrained(source: Path | str, revision: str | None, task: Task) -> l
 
 def _find_in_folder(folder: Path, name: str) -> Path | None:
     return folder / name if (folder / name).is_file() else None
-
-
-def _resolve_commit(repository: str, revision: str | None) -> str:
-    if not (found := _download(repository, revision, "config.json") or _download(repository, revision, "params.json")):
-        raise UserError(f"{repository} holds no entropy model: it has neither config.json nor params.json")
-    return found.parent.name  # The cache keeps each commit's files in a folder of that name.
-
-
-def _download(repository: str, revision: str | None, name: str) -> Path | None:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
-    try:
-        return Path(hf_hub_download(repository, name, revision=revision))
-    except RemoteEntryNotFoundError:
-        return None
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"{repository} is neither a folder nor a model that the Hub will serve ({str(error).splitlines()[0]}). "
-            "Check the name; for a gated one, accept its licence and run `hf auth login`."
-        ) from None
 
 
 def _report(

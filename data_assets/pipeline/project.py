@@ -1,6 +1,6 @@
 """A config, its store and its stages, as one graph of nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -40,12 +40,20 @@ def _stages(config: Config, store: Store) -> list[Stage]:
     return [*stages, Patcher(config, store), Patches(config, store)]
 
 
+def _lineage(stages: Iterable[Stage]) -> dict[str, set[str]]:
+    made_from: dict[str, set[str]] = {}
+    for stage in stages:
+        made_from[stage.asset] = set(stage.upstream).union(*(made_from[asset] for asset in stage.upstream))
+    return made_from
+
+
 class Project:
     def __init__(self, config_file: Path) -> None:
         self.config = load_config(config_file)
         self.store = store_of(self.config)
         self.stages = {stage.asset: stage for stage in _stages(self.config, self.store)}
-        self.checks = {asset: checks_for(self.config, asset) for asset in self.stages}
+        lineage = _lineage(self.stages.values())
+        self.checks = {asset: checks_for(self.config, asset, lineage) for asset in self.stages}
         self.retrains: dict[Node, int] = {}  # The counts that fitted assets have been asked to reach.
 
     @cached_property

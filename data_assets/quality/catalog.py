@@ -8,12 +8,12 @@ from data_assets.config.tokenizers import Tokenizer
 from data_assets.errors import UserError
 from data_assets.quality import suspicions
 from data_assets.quality.check import Check
-from data_assets.quality.custom import custom_checks
+from data_assets.quality.custom import Lineage, custom_checks
 from data_assets.quality.integrity import INTEGRITY_CHECKS
 from data_assets.store.snapshots import kind_of
 
 
-def checks_for(config: Config, asset: str) -> list[Check]:
+def checks_for(config: Config, asset: str, lineage: Lineage) -> list[Check]:
     limits, kind = config.checks, kind_of(asset)
     _require_known_names(config)
     built_in = [*INTEGRITY_CHECKS.get(kind, ()), *_data_checks(config, kind, config.tokenizers.get(_branch(asset)))]
@@ -24,7 +24,7 @@ def checks_for(config: Config, asset: str) -> list[Check]:
         for check in built_in
         if check.blocking or check.name not in limits.skip
     ]
-    custom = custom_checks(config, asset)
+    custom = custom_checks(config, asset, lineage)
     if taken := {check.name for check in chosen} & {check.name for check in custom}:
         raise UserError(f"checks.custom.{min(taken)}: {asset} has a built-in check of that name")
     return chosen + custom

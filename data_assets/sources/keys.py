@@ -12,10 +12,15 @@ _KEY_CHARACTERS = 80
 _SEPARATORS = re.compile(r"(?:[^\w.+#]|\.{2,})+")
 
 
+def key_words(text: str) -> str:
+    """With a hyphen for each run of characters that a key cannot have."""
+    return _SEPARATORS.sub("-", text).strip("-")
+
+
 @lru_cache(maxsize=4096)
 def partition_key(source: str, value: str) -> str:
     """`Wikipedia (en)` in the source `pile` gives `pile-wikipedia-en`; `C`, `C++` and `C#` stay apart."""
-    words = _SEPARATORS.sub("-", value.lower()).strip("-")
+    words = key_words(value.lower())
     key = f"{source}-{words}"
     if words and len(key) <= _KEY_CHARACTERS:
         return key

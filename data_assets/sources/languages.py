@@ -1,16 +1,16 @@
 """Programming languages, and the endings of their files."""
 
-LANGUAGE_ENDINGS = {
-    "python": ("py", "pyi"),
+_ENDINGS = {
+    "python": ("py", "pyi", "pyw"),
     "javascript": ("js", "mjs", "cjs", "jsx"),
     "typescript": ("ts", "tsx"),
     "java": ("java",),
     "c": ("c",),
-    "cpp": ("cc", "cpp", "cxx", "h", "hh", "hpp", "cu", "cuh"),
+    "cpp": ("cpp", "c++", "cc", "cxx", "hpp", "h++", "hh", "hxx", "h", "inl", "ipp", "tcc", "cu", "cuh"),
     "csharp": ("cs",),
     "go": ("go",),
     "rust": ("rs",),
-    "sql": ("sql",),
+    "sql": ("sql", "ddl"),
     "ruby": ("rb",),
     "php": ("php",),
     "kotlin": ("kt", "kts"),
@@ -22,8 +22,9 @@ LANGUAGE_ENDINGS = {
     "r": ("r",),
     "shell": ("sh", "bash"),
 }
+LANGUAGE_BY_ENDING = {ending: name for name, endings in _ENDINGS.items() for ending in endings}
 _OTHER_NAMES = {"c++": "cpp", "c#": "csharp", "c-sharp": "csharp"}
 
 
 def language_named(word: str) -> str | None:
-    return word if word in LANGUAGE_ENDINGS else _OTHER_NAMES.get(word)
+    return word if word in _ENDINGS else _OTHER_NAMES.get(word)

@@ -16,6 +16,13 @@ _DESCRIBES_DATA = re.compile(
 )
 
 
+class NoDataFilesError(UserError):
+    """Its first argument is the problem alone, for a place that is not a source and has no `files`."""
+
+    def __str__(self) -> str:
+        return f'{self.args[0]} To take each file as one document, set `files`, such as `files: "**/*.py"`.'
+
+
 class Picker:
     """Each method gives the reason why an entry is left out, or None."""
 
@@ -59,7 +66,4 @@ def nothing_to_read(location: str, files: Sequence[str], left_out: dict[str, int
     found = f" (left out: {reasons})" if reasons else ""
     if files:
         return UserError(f"no file in {location} matches `files: {', '.join(files)}`{found}")
-    return UserError(
-        f"{location} has no data files{found}. Those end in {KNOWN_ENDINGS}. "
-        'To take each file as one document, set `files`, such as `files: "**/*.py"`.'
-    )
+    return NoDataFilesError(f"{location} has no data files{found}. Those end in {KNOWN_ENDINGS}.")

@@ -8,15 +8,15 @@ from typing import Any
 
 from data_assets.errors import UserError
 from data_assets.sources.formats import format_of
-from data_assets.sources.languages import LANGUAGE_ENDINGS, language_named
+from data_assets.sources.keys import key_words
+from data_assets.sources.languages import LANGUAGE_BY_ENDING, language_named
 from data_assets.sources.listing import LocalSource
 from data_assets.sources.splits import Splitter, usual_splits
 
 Sources = dict[str, dict[str, Any]]
 
 _PROSE = "prose"
-_ENDINGS = LANGUAGE_ENDINGS | {_PROSE: ("md", "rst", "txt")}
-_KIND_BY_ENDING = {ending: kind for kind, endings in _ENDINGS.items() for ending in endings}
+_KIND_BY_ENDING = LANGUAGE_BY_ENDING | dict.fromkeys(["md", "rst", "txt"], _PROSE)
 _DEPENDENCIES = "node_modules"
 _STRAY_NOTES = 3
 
@@ -24,7 +24,7 @@ _STRAY_NOTES = 3
 def name_for(location: str) -> str:
     name = location.rstrip("/").rpartition("/")[2].lstrip(".")
     stem = name.partition(".")[0] if any(format_of(name)) else name
-    return re.sub(r"(?:[^\w.+#]|\.{2,})+", "-", stem).lstrip("-.+#").rstrip("-")[:50] or "data"
+    return key_words(stem).lstrip("-.+#")[:50] or "data"
 
 
 def suggest_sources(location: Path) -> Sources:

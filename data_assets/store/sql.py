@@ -106,7 +106,7 @@ def connect(
                 connection.execute(f"CREATE TEMP VIEW {name} AS FROM {scan(name)}")
         if "considered" in pieces:
             # Even with nothing to leave out, the join would read every id.
-            rest = f"ANTI JOIN {scan('omitted')} USING (id)" if pieces["omitted"] else ""
+            rest = f"ANTI JOIN {scan('omitted')} AS omitted USING (id)" if pieces["omitted"] else ""
             connection.execute(f"CREATE TEMP VIEW kept AS FROM {scan('considered')} {rest}")
         yield connection
 

@@ -14,6 +14,13 @@ from data_assets.errors import PassingError
 _TEXT = pa.string()
 _TEXT_HASH = ("text_hash", pa.binary(16))  # XXH3-128 of the text.
 
+PARQUET_OPTIONS = {
+    "compression": "zstd",
+    "compression_level": 1,
+    "write_statistics": False,
+    "write_page_checksum": True,
+}
+
 # Parquet, by role.
 DOCUMENTS = pa.schema(
     [
@@ -48,15 +55,7 @@ def write_parquet(table: pa.Table, path: Path) -> None:
     repetitive = [
         name for name in ("partition", "split", "source_file", "reason", "flaw") if name in table.column_names
     ]
-    pq.write_table(
-        table,
-        path,
-        compression="zstd",
-        compression_level=1,
-        use_dictionary=repetitive,
-        write_statistics=False,
-        write_page_checksum=True,
-    )
+    pq.write_table(table, path, use_dictionary=repetitive, **PARQUET_OPTIONS)
 
 
 def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:

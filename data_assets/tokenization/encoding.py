@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise
 from pathlib import Path
 
 import fastokens
@@ -13,6 +12,7 @@ import pyarrow as pa
 import tokenizers
 from numpy.typing import NDArray
 
+from data_assets.slicing import row_ranges
 from data_assets.store import tables
 from data_assets.tokenization.pieces import Encoded, encode_whole
 from data_assets.tokenization.reference import load_reference
@@ -36,9 +36,7 @@ _PROBES = (
 
 def text_slices(text: pa.Array) -> Iterator[pa.Array]:
     """A column in runs of whole documents, each a good amount to encode at once. An empty column is one run."""
-    offsets = tables.ragged(text)[1]
-    starts = np.unique(np.searchsorted(offsets[:-1], np.arange(offsets[0], offsets[-1] + 1, _SLICE_BYTES)))
-    for start, stop in pairwise([*starts, len(text)]):
+    for start, stop in row_ranges(tables.ragged(text)[1], _SLICE_BYTES) if len(text) else [(0, 0)]:
         yield text[start:stop]
 
 

@@ -6,13 +6,16 @@ from data_assets.errors import UserError
 
 # The endings of the files in a model's folder that its tokenizer is made from.
 TOKENIZER_ENDINGS = (".json", ".txt", ".model", ".tiktoken", ".jinja")
+_SETTINGS_FILES = ("tokenizer_config.json", "config.json")
 
 
 def import_tokenizer(name: str, revision: str | None, folder: Path) -> str | None:
     """Save the tokenizer of a folder or Hub id into `folder`. Returns the Hub commit, if there is one."""
     from transformers import AutoTokenizer
 
-    commit = None if Path(name).is_dir() else _resolve_commit(name, revision)
+    from data_assets.sources.remote.models import resolve_commit
+
+    commit = None if Path(name).is_dir() else resolve_commit(name, revision, "tokenizer", _SETTINGS_FILES)
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, revision=commit, trust_remote_code=False)
     except (OSError, ValueError, ImportError) as error:
@@ -25,20 +28,3 @@ def import_tokenizer(name: str, revision: str | None, folder: Path) -> str | Non
     tokenizer.backend_tokenizer.no_padding()
     tokenizer.save_pretrained(folder)
     return commit
-
-
-def _resolve_commit(name: str, revision: str | None) -> str:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
-    try:
-        try:
-            found = hf_hub_download(name, "tokenizer_config.json", revision=revision)
-        except RemoteEntryNotFoundError:
-            found = hf_hub_download(name, "config.json", revision=revision)
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"{name} is neither a folder nor a tokenizer that the Hub will serve ({str(error).splitlines()[0]}). "
-            f"Check the name{' and the revision' if revision else ''}; for a gated or private one, run `hf auth login`."
-        ) from None
-    return Path(found).parent.name  # The cache keeps each commit's files in a folder of that name.

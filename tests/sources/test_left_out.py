@@ -29,3 +29,11 @@ def test_an_export_inside_a_source_is_no_part_of_it(workspace):
     workspace.run("export", "parquet", "out")
     workspace.build("chunks")
     assert workspace.column("SELECT count(*) FROM documents") == [20]
+
+
+def test_status_names_the_files_that_a_user_may_have_expected(workspace):
+    for name in ("a.jsonl", "b.xlsx", "\udcff.lz4", ".hidden.jsonl"):
+        workspace.write(f"data/{name}", ["text"])
+    workspace.configure(sources={"a": {"path": "data"}}).build("raw")
+    (line,) = [line for line in workspace.run("status").stdout.splitlines() if "not data" in line]
+    assert line.split() == ["a", "not", "data", "2", "b.xlsx,", "\\udcff.lz4"]

@@ -1,11 +1,11 @@
 from pathlib import Path
 
 import click
+from rich.filesize import decimal
 
 from data_assets.cli.options import config_option
-from data_assets.cli.sizes import size
-from data_assets.terminal import printable
 from data_assets.startup import import_arrow_without_pandas
+from data_assets.terminal import printable
 
 
 @click.command()
@@ -55,7 +55,7 @@ def export(
             progress=lambda written, total: bars.update(bar, advance=written, total=total),
         )
     documents = ", ".join(f"{count:,} of {split}" for split, count in done.documents.items())
-    lines = [f"Wrote {size(done.size)} to {done.url}. Documents: {documents}.", *done.usage]
+    lines = [f"Wrote {decimal(done.size)} to {done.url}. Documents: {documents}.", *done.usage]
     if done.left_out:
         lines.append(f"Not exported: {', '.join(done.left_out)}. Name each split that you want with --split.")
     click.echo(printable("\n".join(lines)))

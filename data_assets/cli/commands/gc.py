@@ -2,9 +2,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import click
+from rich.filesize import decimal
 
 from data_assets.cli.options import config_option
-from data_assets.cli.sizes import size
 from data_assets.terminal import printable
 
 
@@ -33,4 +33,4 @@ def gc(config_file: Path, keep_days: float, dry_run: bool) -> None:
         garbage = collect_garbage(store, keep_days, dry_run=dry_run)
     for path in garbage.paths if dry_run else ():
         click.echo(printable(str(path)))
-    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {len(garbage.paths):,} files, {size(garbage.size)}.")
+    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {len(garbage.paths):,} files, {decimal(garbage.size)}.")

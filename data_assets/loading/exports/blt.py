@@ -10,10 +10,11 @@ import msgspec
 import pyarrow as pa
 
 from data_assets.errors import UserError
-from data_assets.loading.exports.request import Request, Written, documents_in
+from data_assets.loading.exports.request import Request, Written
 from data_assets.loading.exports.shuffle import Shard, shuffled
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.snapshot import input_of
+from data_assets.loading.splits import documents_in
 
 _MODEL_NAME = "transformer_100m"  # The folder that the trainer looks in unless told otherwise.
 _BATCH_ROWS = 1000

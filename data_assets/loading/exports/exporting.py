@@ -12,12 +12,11 @@ from data_assets.loading.exports.destination import Destination
 from data_assets.loading.exports.megatron import write_megatron
 from data_assets.loading.exports.nanotron import write_nanotron
 from data_assets.loading.exports.parquet import write_parquet
-from data_assets.loading.exports.request import Request, documents_in
+from data_assets.loading.exports.request import Request
 from data_assets.loading.freshness import outdated
 from data_assets.loading.snapshot import open_snapshot
-from data_assets.loading.splits import require_split
+from data_assets.loading.splits import documents_in, require_split, splits_of
 from data_assets.store.layout import Store
-from data_assets.store.manifests import Manifest
 from data_assets.store.snapshots import kind_of
 
 _WRITERS = {"megatron": write_megatron, "nanotron": write_nanotron, "blt": write_blt, "parquet": write_parquet}
@@ -52,7 +51,7 @@ def export(
     if message := outdated(store, config_file, snapshot.manifests, whole=not partitions):
         warn(message)
 
-    held = _splits_of(snapshot.manifests)
+    held = splits_of(snapshot.manifests)
     # Token readers take all they find below a folder, so held-out splits are written only when asked for.
     splits = list(dict.fromkeys(splits or (held if format_name == "parquet" and held else ["train"])))
     for split in splits:
@@ -75,9 +74,3 @@ def export(
         record |= written.record
     left_out = [split for split in held if split not in splits]
     return Exported(destination.url(), sum(destination.sizes.values()), documents, left_out, written.usage)
-
-
-def _splits_of(manifests: Sequence[Manifest]) -> list[str]:
-    names = {name for manifest in manifests for name, count in manifest.counts.items() if count}
-    splits = (name.partition(":")[2] for name in names if name.startswith("documents:"))
-    return sorted(splits, key=lambda split: (split != "train", split))

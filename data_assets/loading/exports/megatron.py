@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_assets.loading.exports.destination import Destination
-from data_assets.loading.exports.request import Request, Written, documents_in
+from data_assets.loading.exports.request import Request, Written
 from data_assets.loading.exports.tokens import TOKENIZER_FOLDER, copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.loading.splits import documents_in
 
 _TYPE_CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
 _UINT16_BELOW = 65_500  # Where Megatron's own preprocessing changes type.

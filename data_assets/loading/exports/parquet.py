@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 
-from data_assets.loading.exports.request import Request, Written, documents_in
+from data_assets.loading.exports.request import Request, Written
 from data_assets.loading.exports.tokens import TOKENIZER_FOLDER, copy_tokenizer, tokenizer_of
+from data_assets.loading.splits import documents_in
 from data_assets.pipeline.hardware import usable_cores
 from data_assets.store import tables
 from data_assets.store.manifests import Part
@@ -56,15 +57,7 @@ def _write_chunk(request: Request, name: str, chunk: Part, shard: Part) -> int:
         rows = pa.table(documents if whole else documents.filter(pc.equal(documents["split"], split)))
         with request.destination.open(f"{split}/{name}") as stream:
             group = max(1, len(rows) * _ROW_GROUP_BYTES // max(rows.nbytes, _ROW_GROUP_BYTES))
-            pq.write_table(
-                rows,
-                stream,
-                group,
-                compression="zstd",
-                compression_level=1,
-                use_dictionary=False,
-                write_statistics=False,
-            )
+            pq.write_table(rows, stream, group, use_dictionary=False, **tables.PARQUET_OPTIONS)
     return sum(documents_in(shard, split) for split in splits)
 
 

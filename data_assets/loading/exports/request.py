@@ -6,7 +6,6 @@ from typing import Any
 
 from data_assets.loading.exports.destination import Destination
 from data_assets.loading.snapshot import Snapshot
-from data_assets.store.manifests import Manifest, Part
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,3 @@ class Request:
 class Written:
     usage: list[str]  # Lines that say how to read the export.
     record: dict[str, Any] = field(default_factory=dict)  # For `data_assets_export.json`.
-
-
-def documents_in(holder: Manifest | Part, split: str) -> int:
-    return holder.counts.get(f"documents:{split}", 0)

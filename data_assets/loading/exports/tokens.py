@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_assets.loading.exports.request import Request, documents_in
+from data_assets.loading.exports.request import Request
 from data_assets.loading.exports.shuffle import Shard, shuffled
 from data_assets.loading.snapshot import input_of
+from data_assets.loading.splits import documents_in
 from data_assets.store import tables
 from data_assets.store.manifests import Manifest
 

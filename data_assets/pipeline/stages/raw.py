@@ -6,10 +6,10 @@ from typing import Any
 from data_assets.config.project import Config
 from data_assets.errors import PassingError, UserError
 from data_assets.pipeline.context import Context
-from data_assets.pipeline.gathering import gather
 from data_assets.pipeline.inventory import Inventory
 from data_assets.pipeline.once import Once
 from data_assets.pipeline.partitions import found_keys, source_name
+from data_assets.pipeline.raw_files import gather
 from data_assets.pipeline.stage import Output, Stage
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest

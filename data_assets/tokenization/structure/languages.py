@@ -11,6 +11,8 @@ A language's rules outrank the common ones.
 
 from dataclasses import dataclass, field
 
+from data_assets.sources.languages import LANGUAGE_BY_ENDING
+
 _LABEL_NAMES = (
     "none import function_def class_def if elif else for while try except return assignment call comment string number "
     "operator delimiter indent dedent decorator lambda with async await break continue raise yield assert global "
@@ -37,7 +39,6 @@ OPENING, CLOSING = "( [ { [[", ") ] } ]]"
 @dataclass(frozen=True)
 class Language:
     aliases: str  # Its other names.
-    endings: str
     rules: dict[str, str]
     names: dict[str, str] = field(default_factory=dict)
     opening: str = ""  # Beside brackets, what starts a level of nesting. The level ends with its parent at the latest.
@@ -55,7 +56,6 @@ _PYTHON_BLOCKS = (
 LANGUAGES = {
     "python": Language(
         aliases="python2 python3",
-        endings="py pyi pyw",
         rules={
             "import": "import_from_statement>from future_import_statement>from __future__",
             "function_def": "def function_definition.name",
@@ -74,7 +74,6 @@ LANGUAGES = {
     ),
     "javascript": Language(
         aliases="node nodejs ecmascript",
-        endings="js mjs cjs jsx",
         rules={
             "import": "from",
             "function_def": "function function_declaration.name generator_function_declaration.name "
@@ -99,7 +98,6 @@ LANGUAGES = {
     ),
     "java": Language(
         aliases="",
-        endings="java",
         rules={
             "function_def": "method_declaration.name constructor_declaration.name",
             "class_def": "record @interface class_declaration.name interface_declaration.name enum_declaration.name "
@@ -118,8 +116,7 @@ LANGUAGES = {
         },
     ),
     "cpp": Language(
-        aliases="cplusplus cuda",
-        endings="cpp c++ cc cxx c hpp h++ hh hxx h inl ipp tcc cu cuh",
+        aliases="c cplusplus cuda",
         rules={
             "import": "#include using_declaration>using",
             "function_def": "function_declarator.declarator",
@@ -149,7 +146,6 @@ LANGUAGES = {
     ),
     "go": Language(
         aliases="golang",
-        endings="go",
         rules={
             "function_def": "func function_declaration.name method_declaration.name",
             "class_def": "type_declaration>type type_spec.name",
@@ -166,7 +162,6 @@ LANGUAGES = {
     ),
     "rust": Language(
         aliases="",
-        endings="rs",
         rules={
             "import": "use extern_crate_declaration>extern extern_crate_declaration>crate",
             "function_def": "fn macro_rules! function_item.name function_signature_item.name macro_definition.name",
@@ -189,7 +184,6 @@ LANGUAGES = {
     ),
     "sql": Language(
         aliases="postgresql postgres mysql sqlite plsql plpgsql tsql",
-        endings="sql ddl",
         rules={
             "function_def": "keyword_function keyword_procedure create_function>object_reference "
             "create_procedure>object_reference",
@@ -212,8 +206,8 @@ LANGUAGES = {
     ),
 }
 
-_BY_ENDING = {ending: name for name, language in LANGUAGES.items() for ending in language.endings.split()}
 _BY_NAME = {word: name for name, language in LANGUAGES.items() for word in [name, *language.aliases.split()]}
+_BY_ENDING = {ending: _BY_NAME[name] for ending, name in LANGUAGE_BY_ENDING.items() if name in _BY_NAME}
 
 
 def parser_named(word: str | None) -> str | None:

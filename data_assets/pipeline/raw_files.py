@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from data_assets.config.sources import Source
 from data_assets.pipeline.context import Context
 from data_assets.pipeline.inventory import Inventory
 from data_assets.pipeline.stage import Output
-from data_assets.pipeline.work import Task, Unit
+from data_assets.pipeline.work import Task, Unit, checks_digest
 from data_assets.sources.decoding import READER_VERSION, Decoding, decoding_of
 from data_assets.sources.formats import format_of
 from data_assets.sources.subsets import by_split, sample_files, windows
@@ -19,6 +20,7 @@ from data_assets.store.hashing import digest
 from data_assets.store.manifests import Part
 from data_assets.store.objects import File, Objects
 from data_assets.store.origins import SourceFile
+from data_assets.store.receipts import Receipt
 from data_assets.store.surveys import RemoteFile, RemoteListing
 
 _DOWNLOAD_SUFFIX = ".download"
@@ -31,11 +33,15 @@ def gather(context: Context, inventory: Inventory) -> Output:
         listing = inventory.remote or inventory.list_remote()
         splits, listed, left_out = inventory.splits(), len(listing.files), dict(listing.left_out)
         files = _gather_remote(context, source, listing, splits)
-        report = {"location": source.location, "revision": listing.revision, "listing": inventory.version}
+        report: dict[str, Any] = {
+            "location": source.location,
+            "revision": listing.revision,
+            "listing": inventory.version,
+        }
     else:
-        splits, listed, left_out = inventory.splits(), len(inventory.local.stamps), dict(inventory.local.left_out)
+        splits, listed, left_out = inventory.splits(), len(inventory.local.stamps), inventory.local.left_out_counts
         files = _gather_local(context, inventory, splits)
-        report = {"location": source.location}
+        report = {"location": source.location, "left_out": inventory.local.left_out_examples}
     taken = [file for file in files if file.take != 0]
     left_out |= {"other split": listed - len(splits), "outside the subset": len(splits) - len(taken)}
     counts = {"files": len(taken), "bytes": sum(file.size for file in taken), "left_out": sum(left_out.values())}
@@ -128,7 +134,9 @@ def _download(source: Source, file: RemoteFile, revision: str, task: Task) -> li
         if receipt and task.store.objects.holds(receipt.parts[0].files["download"]):
             return receipt.parts
         download(source, file, revision, draft, task.progress)
-        return [Part({"download": task.store.objects.add(draft)})]
+        parts = [Part({"download": task.store.objects.add(draft)})]
+        task.store.receipts.put(task.key, Receipt(parts, checks_digest(())))  # Before the next in line looks for it.
+        return parts
 
 
 def _count_rows(context: Context, source: Source, root: Path, file: SourceFile, most: int) -> int:

@@ -4,8 +4,8 @@ from concurrent.futures import Future
 from typing import Protocol
 
 from data_assets.config.compute import Compute
-from data_assets.pipeline.local_workers import LocalWorkers
 from data_assets.pipeline.work import Job
+from data_assets.pipeline.workers.local import LocalWorkers
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Part
 
@@ -23,9 +23,9 @@ class Workers(Protocol):
 def start_workers(compute: Compute, store: Store, *, wants_gpu: bool = False) -> Workers:
     if not compute.ray:
         return LocalWorkers(compute.workers, compute.gpus)
-    from data_assets.pipeline.ray_cluster import connect
+    from data_assets.pipeline.workers.ray_connection import connect
 
     connect(compute.ray, store)
-    from data_assets.pipeline.ray_workers import RayWorkers  # `connect` has explained a missing Ray by now.
+    from data_assets.pipeline.workers.on_ray import RayWorkers  # `connect` has explained a missing Ray by now.
 
     return RayWorkers(compute.gpus, wants_gpu)

@@ -13,8 +13,8 @@ import ray
 
 from data_assets.errors import PassingError, UserError
 from data_assets.pipeline.hardware import ONE_THREAD, gpus_to_use
-from data_assets.pipeline.ray_cluster import node_check
 from data_assets.pipeline.work import ATTEMPTS, Answer, Job, answer, lost_worker_error, stopped_error
+from data_assets.pipeline.workers.ray_connection import node_check
 from data_assets.store.layout import MARKER_NAME
 from data_assets.store.manifests import Part
 

@@ -24,7 +24,7 @@ _PASSED_ON = ("HF_HUB_DISABLE_TELEMETRY", "HF_UPDATE_DOWNLOAD_COUNTS")
 @cache
 def code_digest() -> str:
     """The package's source as one hash. Two installs from git can differ and share a version number."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     return digest({path.relative_to(package).as_posix(): hash_file(path) for path in package.rglob("*.py")})
 
 
@@ -67,7 +67,7 @@ def node_check(proof: Path) -> Callable[[], str | None]:
         if not os.path.exists(path):
             return f"cannot see {path}. Mount the store's file system at the same path on every node."
         try:
-            from data_assets.pipeline.ray_cluster import code_digest
+            from data_assets.pipeline.workers.ray_connection import code_digest
         except ImportError as error:
             return f"cannot import data-assets ({error}). Install it on every node."
         return None if code_digest() == expected else "has another version of data-assets. Install this one there."
