@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALLED_DEV := .venv/.installed-dev
 
-.PHONY: demo ui install test test-slow test-kills lint
+.PHONY: demo ui install test test-slow test-kills lint peers
 
 demo: $(INSTALLED)
 	$(BIN)/data-assets demo demo
@@ -27,6 +27,12 @@ lint: $(INSTALLED_DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict data_assets
 	$(BIN)/lint-imports
+
+# The benchmarks' peers that cannot share an environment with this package.
+peers: $(INSTALLED_DEV)
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .peers \
+		tokenizers==1.0.1 gigatoken==0.10.0 awkward awkward-cpp \
+		litdata==0.2.78 lightning-utilities obstore tifffile pillow
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -2,17 +2,26 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 from benchmarks import harness
 
-WITH_LARGE = ("shards", "builds", "sources", "tokens", "entropy", "curation", "loading", "cluster")
+MODULES = (
+    "matrix",
+    "shards",
+    "builds",
+    "sources",
+    "tokens",
+    "entropy",
+    "curation",
+    "loading",
+    "cluster",
+    "dagster_runs",
+)
 
 parser = harness.parser(__doc__)
-parser.add_argument("--large", type=Path, help="ten times the corpus, from benchmarks.scale_corpus")
 options = parser.parse_args()
 large = ["--large", options.large] if options.large else []
-runs = {name: [options.corpus, *large] for name in WITH_LARGE} | {"dagster_runs": [options.corpus], "planning": []}
+runs = {name: [options.corpus, *large] for name in MODULES} | {"planning": []}
 failed = []
 for name, arguments in runs.items():
     print(f"\n## {name}", flush=True)

@@ -1,7 +1,6 @@
-"""Default builds of every asset: the first, one with nothing to do, `status`, and each stage apart from its checks."""
+"""Default builds of every asset: as a whole process, and each stage apart from its checks."""
 
 import sys
-import tempfile
 from pathlib import Path
 
 from benchmarks import harness, shapes
@@ -14,8 +13,7 @@ from data_assets.pipeline.workers import Workers, start_workers
 def commands(name: str, corpus: Path) -> None:
     with harness.project(sources=harness.corpus_sources(corpus)) as config:
         first = harness.data_assets(config, "build")
-        later = [harness.data_assets(config, command).seconds for command in ("build", "status", "verify")]
-        harness.print_row(name, first.seconds, first.peak_bytes / 1e9, *later)
+        harness.print_row(name, first.seconds, first.peak_bytes / 1e9)
 
 
 def _engine_seconds(project: Project, assets: list[str], workers: Workers) -> float:
@@ -44,19 +42,15 @@ def stages(corpus: Path) -> tuple[float, dict[str, float]]:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--large", type=Path, help="ten times the corpus, from benchmarks.scale_corpus")
     parser.add_argument("--only", choices=["commands", "stages"])
     options = parser.parse_args()
 
     if options.only != "stages":
         helped = min(harness.run(sys.executable, "-m", "data_assets", "--help").seconds for _ in range(3))
         print(f"\n--help: {helped:.2f} s")
-        harness.print_header(["input", "first build, s", "peak GB", "nothing to do, s", "status, s", "verify, s"])
-        commands("corpus", options.corpus)
-        for name, write in {"1 MB": shapes.one_megabyte, "200 partitions": shapes.many_partitions}.items():
-            with tempfile.TemporaryDirectory() as folder:
-                write(options.corpus, Path(folder))
-                commands(name, Path(folder))
+        harness.print_header(["input", "first build, s", "peak GB"])
+        for name, corpus, _ in shapes.inputs(options.corpus, None, [shapes.CORPUS, "1 MB", "200 partitions"]):
+            commands(name, corpus)
 
     if options.only != "commands":
         runs = [stages(corpus.absolute()) for corpus in (options.corpus, options.large) if corpus]

@@ -26,7 +26,6 @@ def build(nodes: Cluster, config: Path, corpus: Path, assets: list[str], **compu
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--large", type=Path, help="ten times the corpus, which is built as far as shards")
     options = parser.parse_args()
 
     with cluster() as ray, harness.project() as config, tempfile.TemporaryDirectory() as tiny:
@@ -35,7 +34,7 @@ def main() -> None:
         shapes.one_megabyte(options.corpus, Path(tiny))
         inputs = {"1 MB, to shards (start-up)": (Path(tiny), ["shards"]), "corpus, every asset": (options.corpus, [])}
         if options.large:
-            inputs["ten times the corpus, to shards"] = (options.large.absolute(), ["shards"])
+            inputs["ten times the corpus, to shards"] = (options.large, ["shards"])
 
         harness.print_header(["input", "local, s", "Ray, s", "ratio", "same bytes"])
         results = {}

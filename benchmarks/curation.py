@@ -1,8 +1,8 @@
-"""Selection: speed, accuracy and memory, beside datatrove; and what the checks cost.
+"""Selection: speed, accuracy and memory, beside datatrove.
 
     python -m benchmarks.curation CORPUS [--large CORPUS10] [--only PART ...]
 
-The parts are speed, datatrove, accuracy, crowds and gopher and, only when named, shapes and checks. `--large` adds
+The parts are speed, datatrove, accuracy and crowds and, only when named, gopher. `--large` adds
 memory. A selection is timed from planning to its manifests, with the start of its workers and without its warnings.
 """
 
@@ -157,22 +157,13 @@ def crowds(corpus: Path) -> None:
         near_on(f"{count:,} copies, each with its number", [f"{text} {number}" for number in range(count)])
 
 
-def shapes(corpus: Path) -> None:
-    rates("Near dedup of")
-    rng, java = random.Random(0), "".join(texts_of(corpus / "java"))
-    near_on("1,000,000 documents of 100 bytes", [java[start : start + 100] for start in range(0, 10**8, 100)])
-    near_on("two documents of 50 MB", [java[: 5 * 10**7], java[5 * 10**7 : 10**8]])
-    chinese = [text for text in texts_of(corpus / "multilingual") if "的" in text]
-    near_on("Chinese", ["".join(rng.sample(text, len(text))) for text in chinese * 40])
-
-
-def gopher(corpus: Path, every: int = 6) -> None:
+def gopher(corpus: Path) -> None:
     from benchmarks.curation_peers import HAS_SPACY, datatrove_gopher
 
     if not HAS_SPACY:
         print("\nThe comparison with datatrove's Gopher filter needs its word tokenizer: pip install spacy")
         return
-    texts = texts_of(corpus / "prose")[::every]
+    texts = texts_of(corpus / "prose")
     with harness.project(sources={"data": {"path": "data"}}) as config:
         write_texts(config.parent, texts)
         select(config, {"filters": "gopher"})
@@ -185,26 +176,10 @@ def gopher(corpus: Path, every: int = 6) -> None:
         print_row(*pair, f"{count:,}", f"{count / len(texts):.2%}")
 
 
-def checks(corpus: Path) -> None:
-    settings = {"sources": harness.corpus_sources(corpus), "validation_fraction": 0.01}
-    unchecked = (
-        "from data_assets.pipeline import project; project.checks_for = lambda *_: []; "
-        "from data_assets.cli.main import main; main()"
-    )
-    with harness.project(**settings) as config:
-        without = harness.run(sys.executable, "-c", unchecked, "build", "-c", config).seconds
-    with harness.project(**settings) as config:
-        whole = harness.data_assets(config, "build").seconds
-        passed = ask(config, "SELECT passed FROM checks")
-    print_header(["Default build, seconds", "With no checks", "Share of the checks", "Verdicts", "Passed"])
-    print_row(whole, without, f"{1 - without / whole:.1%}", len(passed), sum(passed))
-
-
 if __name__ == "__main__":
-    usual = [speed, datatrove, accuracy, crowds, gopher]
-    parts = {part.__name__: part for part in [*usual, shapes, checks]}
+    usual = [speed, datatrove, accuracy, crowds]
+    parts = {part.__name__: part for part in [*usual, gopher]}
     parser = harness.parser(__doc__)
-    parser.add_argument("--large", type=lambda text: Path(text).absolute())
     parser.add_argument("--only", nargs="*", choices=parts, default=[part.__name__ for part in usual])
     arguments = parser.parse_args()
     for name in arguments.only:

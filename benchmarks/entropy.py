@@ -67,7 +67,6 @@ def stages(corpus: Path, rules: list[dict[str, Any]]) -> None:
 def main() -> None:
     parts = ["kernels", "stages", "agreement"]
     parser = harness.parser(__doc__)
-    parser.add_argument("--large", type=lambda text: Path(text).absolute())
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--train-seconds", type=float, default=30, help="for the transformer that is compared with")
     parser.add_argument("--save-transformer", type=Path, help="for `benchmarks.entropy_gpu --model`")

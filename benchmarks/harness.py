@@ -26,8 +26,13 @@ Result = TypeVar("Result")
 def parser(description: str | None) -> argparse.ArgumentParser:
     silence_telemetry()
     result = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    result.add_argument("corpus", type=lambda text: Path(text).absolute())
+    result.add_argument("corpus", type=_absolute)
+    result.add_argument("--large", type=_absolute, help="ten times the corpus, from benchmarks.scale_corpus")
     return result
+
+
+def _absolute(text: str) -> Path:
+    return Path(text).absolute()
 
 
 def corpus_files(corpus: Path) -> list[Path]:

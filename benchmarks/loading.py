@@ -1,9 +1,4 @@
-"""The loaders on one core, beside litdata's and datatrove's, and the time and memory to a first batch.
-
-litdata wants another PyTorch, so it is measured only if it can be imported. To get it without disturbing anything:
-  pip install --no-deps --target peers litdata lightning-utilities obstore tifffile pillow
-and run this with PYTHONPATH=peers.
-"""
+"""The loaders on one core, beside litdata's and datatrove's, and the time and memory to a first batch."""
 
 import json
 import os
@@ -12,7 +7,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,6 +15,7 @@ import numpy as np
 import torch
 
 from benchmarks import harness
+from benchmarks.peers import FOLDER as PEERS
 from data_assets import open_store
 from data_assets.loading.reader import StoreReader
 
@@ -107,14 +102,14 @@ def peers(store: StoreReader, folder: Path) -> Iterator[tuple[str, Callable[[], 
     ids.tofile(folder / "tokens.ds")
     datatrove = DatatroveFolderDataset(str(folder), SEQ_LEN, filename_pattern="*.ds")
     windows = {"datatrove": lambda: (datatrove[index]["input_ids"] for index in range(len(datatrove)))}
-    if find_spec("litdata"):
-        from litdata.streaming import Cache, StreamingDataset, TokensLoader
+    sys.path.append(str(PEERS))
+    from litdata.streaming import Cache, StreamingDataset, TokensLoader
 
-        cache = Cache(str(folder / "litdata"), chunk_bytes="256MB", item_loader=TokensLoader())
-        cache[0] = torch.from_numpy(ids)
-        cache.done()
-        cache.merge()
-        windows["litdata"] = lambda: StreamingDataset(str(folder / "litdata"), item_loader=TokensLoader(SEQ_LEN + 1))
+    cache = Cache(str(folder / "litdata"), chunk_bytes="256MB", item_loader=TokensLoader())
+    cache[0] = torch.from_numpy(ids)
+    cache.done()
+    cache.merge()
+    windows["litdata"] = lambda: StreamingDataset(str(folder / "litdata"), item_loader=TokensLoader(SEQ_LEN + 1))
     for name, source in windows.items():
         for theirs, own in zip(three_tensors(source(), eos_id), ours, strict=False):
             assert all(torch.equal(theirs[key], own[key]) for key in own), name
@@ -176,7 +171,6 @@ def first_batches(name: str, location: Path) -> None:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--large", type=lambda text: Path(text).absolute(), help="a larger corpus, for first batches")
     parser.add_argument("--store", type=Path, help="the config of a default build of the corpus, to save building it")
     parser.add_argument("--large-store", type=Path, help="likewise, for the larger corpus")
     options = parser.parse_args()

@@ -6,14 +6,18 @@ python -m benchmarks.peers {datatrove,tokens,outputs} CORPUS TOKENIZER_FOLDER OU
 import io
 import os
 import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from data_assets.pipeline.hardware import ONE_THREAD, usable_cores
+from data_assets.startup import import_arrow_without_pandas
 
-_BATCH_BYTES = 2 << 20
+FOLDER = Path(__file__).parents[1] / ".peers"  # `make peers` fills it.
+BATCH_BYTES = 2 << 20
 _CHUNK_BATCHES = 32
 
 
@@ -32,36 +36,50 @@ def datatrove(corpus: Path, tokenizer: Path, out: Path) -> None:
 
 
 @cache
-def _encoder(tokenizer: Path):
+def encoder(tokenizer: Path) -> Callable[[list[str]], list[Any]]:
+    """`fastokens` or, for WordPiece and Unigram, `tokenizers` 1.0, which cannot be installed beside `transformers`."""
     import fastokens
     import numpy as np
-    import tokenizers
 
     path = str(tokenizer / "tokenizer.json")
     try:
         fast = fastokens.Tokenizer.from_file(path)
     except ValueError:
-        slow = tokenizers.Tokenizer.from_file(path)
-        return lambda texts: [np.array(encoding.ids, np.uint16) for encoding in slow.encode_batch_fast(texts)]
+        sys.path.insert(0, str(FOLDER))
+        from tokenizers import Tokenizer
+
+        encode = Tokenizer.from_file(path).compile().encode_batch
+        return lambda texts: [np.from_dlpack(encoding.ids_dlpack).astype(np.uint16) for encoding in encode(texts)]
     return lambda texts: [np.frombuffer(fast.encode_batch_flat(texts, True, True)[0], np.uint32).astype(np.uint16)]
 
 
-def _bare_file(with_parquet: bool, tokenizer: Path, out: Path, numbered: tuple[int, Path]) -> None:
+def decoded_chunks(file: Path, batches_each: int = _CHUNK_BATCHES) -> Iterator[list[list[str]]]:
     import msgspec
+    import pyarrow as pa
+
+    decode = msgspec.json.Decoder().decode
+    with io.BufferedReader(pa.input_stream(file), 1 << 20) as lines:
+        batches = iter(lambda: [decode(line)["text"] for line in lines.readlines(BATCH_BYTES)], [])
+        yield from iter(lambda: list(islice(batches, batches_each)), [])
+
+
+def write_parquet(chunk: list[list[str]], path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    import_arrow_without_pandas()
+    table = pa.table({"text": pa.chunked_array(chunk, pa.string())})
+    pq.write_table(table, path, compression="zstd", compression_level=1, use_dictionary=False, write_statistics=False)
+
+
+def _bare_file(with_parquet: bool, tokenizer: Path, out: Path, numbered: tuple[int, Path]) -> None:
     number, file = numbered
-    decoder, encode = msgspec.json.Decoder(), _encoder(tokenizer)
-    with io.BufferedReader(pa.input_stream(file), 1 << 20) as lines, (out / f"{number}.bin").open("wb") as tokens:
-        batches = iter(lambda: [decoder.decode(line)["text"] for line in lines.readlines(_BATCH_BYTES)], [])
-        for index, chunk in enumerate(iter(lambda: list(islice(batches, _CHUNK_BATCHES if with_parquet else 1)), [])):
+    with (out / f"{number}.bin").open("wb") as tokens:
+        for index, chunk in enumerate(decoded_chunks(file, _CHUNK_BATCHES if with_parquet else 1)):
             if with_parquet:
-                table = pa.table({"text": pa.chunked_array(chunk, pa.string())})
-                options = {"compression_level": 1, "use_dictionary": False, "write_statistics": False}
-                pq.write_table(table, out / f"{number}-{index}.parquet", compression="zstd", **options)
+                write_parquet(chunk, out / f"{number}-{index}.parquet")
             for texts in chunk:
-                tokens.writelines(encode(texts))
+                tokens.writelines(encoder(tokenizer)(texts))
 
 
 def bare(with_parquet: bool, corpus: Path, tokenizer: Path, out: Path) -> None:

@@ -1,7 +1,8 @@
-"""Corpora of awkward shapes, cut from a real one."""
+"""The benchmarks' inputs: a real corpus, and awkward shapes that are cut from it."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import zstandard
 
 from benchmarks.harness import corpus_files, read_records
 
+PARSED = "javascript"  # The partition that `structure` is timed on. A shape of mixed text has a little of it.
 _FILE_BYTES = 32 << 20
 
 
@@ -36,22 +38,26 @@ def _shuffled(corpus: Path) -> list[str]:
     return texts
 
 
+def _write_parsed(corpus: Path, out: Path, total: int) -> None:
+    _write(out / PARSED, (text for text in _texts(corpus, PARSED) if len(text) < 20_000), total)
+
+
 def one_megabyte(corpus: Path, out: Path) -> None:
-    _write(out / "all", _shuffled(corpus), 1_000_000)
+    _write(out / "all", _shuffled(corpus), 950_000)
+    _write_parsed(corpus, out, 50_000)
 
 
-def slice_of(megabytes: int) -> Callable[[Path, Path], None]:
-    def write(corpus: Path, out: Path) -> None:
-        texts = iter(_shuffled(corpus))
-        for half in "ab":
-            _write(out / half, texts, megabytes * 500_000)
-
-    return write
+def forty_megabytes(corpus: Path, out: Path) -> None:
+    texts = iter(_shuffled(corpus))
+    for half in "ab":
+        _write(out / half, texts, 19_000_000)
+    _write_parsed(corpus, out, 2_000_000)
 
 
 def tiny_documents(corpus: Path, out: Path) -> None:
-    pieces = (text[start : start + 100] for text in _texts(corpus) for start in range(0, len(text), 100))
-    _write(out / "all", islice(pieces, 2_000_000), 1 << 40)
+    for name, partition, count in (("all", "", 1_900_000), (PARSED, PARSED, 100_000)):
+        pieces = (text[at : at + 100] for text in _texts(corpus, partition) for at in range(0, len(text), 100))
+        _write(out / name, islice(pieces, count), 1 << 40)
 
 
 def huge_documents(corpus: Path, out: Path) -> None:
@@ -71,5 +77,31 @@ def chinese_and_japanese(corpus: Path, out: Path) -> None:
 
 def many_partitions(corpus: Path, out: Path) -> None:
     texts = iter(_shuffled(corpus))
-    for number in range(200):
+    for number in range(199):
         _write(out / f"p{number:03}", texts, 250_000)
+    _write_parsed(corpus, out, 250_000)
+
+
+CORPUS, LARGE = "the corpus", "ten times it"
+_SHAPES = {
+    "1 MB": one_megabyte,
+    "100-byte documents": tiny_documents,
+    "50 MB documents": huge_documents,
+    "Chinese and Japanese": chinese_and_japanese,
+    "200 partitions": many_partitions,
+    "WordPiece": forty_megabytes,
+    "Unigram": forty_megabytes,
+}
+_TOKENIZERS = {"WordPiece": "google-bert/bert-base-uncased", "Unigram": "google-t5/t5-small"}
+NAMES = [CORPUS, LARGE, *_SHAPES]
+
+
+def inputs(corpus: Path, large: Path | None, names: Collection[str]) -> Iterator[tuple[str, Path, str | None]]:
+    """Each one's name, its folder, which lasts until the next, and the pretrained tokenizer that it is for."""
+    for name in names:
+        if name in _SHAPES:
+            with tempfile.TemporaryDirectory() as folder:
+                _SHAPES[name](corpus, Path(folder))
+                yield name, Path(folder), _TOKENIZERS.get(name)
+        elif given := corpus if name == CORPUS else large:
+            yield name, given, None

@@ -1,9 +1,8 @@
 """From source files to checked token shards, as a whole process, beside datatrove and the bare libraries.
 
-datatrove is slow, so it reads only the corpus itself unless `--datatrove all` is given.
+datatrove is slow, so it reads only the corpus unless `--datatrove` names other inputs.
 """
 
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -12,16 +11,7 @@ from benchmarks import harness, shapes
 from data_assets.pipeline.project import Project
 from data_assets.store.refs import Node
 
-BPE, WORDPIECE, UNIGRAM = "openai-community/gpt2", "google-bert/bert-base-uncased", "google-t5/t5-small"
-SHAPES = {
-    "1 MB": (shapes.one_megabyte, BPE),
-    "2 million documents of 100 bytes": (shapes.tiny_documents, BPE),
-    "4 documents of 50 MB": (shapes.huge_documents, BPE),
-    "Chinese and Japanese": (shapes.chinese_and_japanese, BPE),
-    "200 partitions": (shapes.many_partitions, BPE),
-    "WordPiece": (shapes.slice_of(40), WORDPIECE),
-    "Unigram": (shapes.slice_of(40), UNIGRAM),
-}
+BPE = "openai-community/gpt2"
 
 
 def measure(name: str, corpus: Path, pretrained: str, with_datatrove: bool) -> None:
@@ -46,23 +36,15 @@ def measure(name: str, corpus: Path, pretrained: str, with_datatrove: bool) -> N
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--large", type=Path, help="ten times the corpus, from benchmarks.scale_corpus")
-    parser.add_argument("--datatrove", choices=["none", "corpus", "all"], default="corpus")
-    parser.add_argument("--shapes", nargs="*", default=list(SHAPES), choices=list(SHAPES))
+    parser.add_argument("--inputs", nargs="+", choices=shapes.NAMES, default=shapes.NAMES)
+    parser.add_argument("--datatrove", nargs="*", choices=shapes.NAMES, default=[shapes.CORPUS])
     options = parser.parse_args()
 
     harness.print_header(
         ["input", "MB", "s", "MB/s", "peak GB", "times datatrove's speed", "times the bare time", "with Parquet"]
     )
-    measure("corpus", options.corpus, BPE, options.datatrove != "none")
-    if options.large:
-        measure("ten times the corpus", options.large.absolute(), BPE, options.datatrove == "all")
-    with tempfile.TemporaryDirectory() as folder:
-        for name in options.shapes:
-            write, pretrained = SHAPES[name]
-            write(options.corpus, shaped := Path(folder, "shaped"))
-            measure(name, shaped, pretrained, options.datatrove == "all")
-            shutil.rmtree(shaped)
+    for name, corpus, pretrained in shapes.inputs(options.corpus, options.large, options.inputs):
+        measure(name, corpus, pretrained or BPE, name in options.datatrove)
 
 
 if __name__ == "__main__":

@@ -192,7 +192,6 @@ def small_files(corpus: Path) -> None:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--large", type=lambda text: Path(text).absolute(), help="ten times the corpus")
     parser.add_argument("--only", default="whole,memory,files,formats,shapes", type=lambda text: text.split(","))
     options = parser.parse_args()
     print_header(["whole process", "measured", "target or floor"])

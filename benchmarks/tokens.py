@@ -124,7 +124,6 @@ def exports(corpus: Path) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (training, encoding, structure, exports)}
     parser = harness.parser(__doc__)
-    parser.add_argument("--large", type=lambda text: Path(text).absolute())
     parser.add_argument("--only", choices=[*parts, "large"], action="append")
     arguments = parser.parse_args()
     for name in arguments.only or parts:
