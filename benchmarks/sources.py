@@ -32,6 +32,7 @@ from data_assets.config.sources import Source
 from data_assets.pipeline.stages.chunks import write_chunks
 from data_assets.pipeline.work import Task, Unit
 from data_assets.sources.decoding import decoding_of
+from data_assets.startup import collect_garbage_rarely
 from data_assets.store.hashing import hash_file
 from data_assets.store.layout import Store
 from data_assets.store.origins import SourceFile
@@ -208,6 +209,7 @@ def main() -> None:
                 "peak memory, one to ten times", f"{peaks}, {large.peak_bytes / run.peak_bytes - 1:+.0%}", "under +20%"
             )
     pa.set_cpu_count(1)
+    collect_garbage_rarely()  # As in a worker.
     print_header(["text", "format", "MB of text a second", "its library", "ratio (at least 0.5)"])
     for name, measure in (("formats", formats), ("shapes", shapes)):
         if name in options.only:

@@ -50,7 +50,7 @@ class Config(Section):
         return self
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     """Keys are names: `no` (Norwegian) and `2024` stay text, and a repeated key does not replace the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:

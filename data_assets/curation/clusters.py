@@ -1,8 +1,8 @@
 """Joining near duplicates into clusters, over a whole partition.
 
-For each band DuckDB sorts the documents by its key, on disk if need be. A document is compared with the few before
-it that have the same key, so a key that very many share costs no more for each than a rare one. The sketches and
-the clusters lie in mapped scratch files.
+For each band DuckDB sorts the documents whose key may be shared, on disk if need be. A document is compared with the
+few before it that have the same key, so a key that very many share costs no more for each than a rare one. The
+sketches and the clusters lie in mapped scratch files.
 """
 
 import mmap
@@ -21,6 +21,7 @@ from data_assets.store.tables import map_arrow, ragged
 
 _NEIGHBOURS = 8
 _BATCH_ROWS = 1 << 14
+_MOST_SLOT_BITS = 27
 _ENTRIES = pa.schema([(name, pa.int64()) for name in ("key", "next_key", "position", "start", "stop")])
 _LINKS = pa.schema([("position", pa.int64()), ("root", pa.int64())])
 
@@ -64,10 +65,16 @@ def near_links(
 
 
 def _entries(signatures: Sequence[Path], band: str, next_band: str, parents: Positions) -> Iterator[pa.RecordBatch]:
+    # Most keys are one document's alone. A tally by their top bits shows that of nearly all, and spares sorting them.
+    bits = min(len(parents).bit_length() + 3, _MOST_SLOT_BITS)
+    tallies, shift = np.zeros(1 << bits, np.uint8), np.uint64(64 - bits)
+    for batch in map(map_arrow, signatures):
+        _count_to_two(batch[band].to_numpy() >> shift, tallies)
     position = start = 0
     for batch in map(map_arrow, signatures):
         offsets = ragged(batch["sketch"])[1].astype(np.int64) + start
-        rows = np.flatnonzero((np.diff(offsets) > 0) & (parents[position : position + len(batch)] >= 0))
+        shared = tallies[batch[band].to_numpy() >> shift] > 1
+        rows = np.flatnonzero(shared & (np.diff(offsets) > 0) & (parents[position : position + len(batch)] >= 0))
         keys = [batch[name].to_numpy()[rows].view(np.int64) for name in (band, next_band)]
         yield pa.record_batch([*keys, rows + position, offsets[rows], offsets[rows + 1]], _ENTRIES)
         position, start = position + len(batch), int(offsets[-1])
@@ -81,6 +88,12 @@ def _links(parents: Positions) -> Iterator[pa.RecordBatch]:
         while not np.array_equal(roots, above := parents[roots]):
             parents[positions] = roots = above
         yield pa.record_batch([positions, roots], _LINKS)
+
+
+@numba.njit(cache=True)
+def _count_to_two(slots: NDArray[np.uint64], tallies: NDArray[np.uint8]) -> None:
+    for slot in slots:
+        tallies[slot] += tallies[slot] < 2
 
 
 @numba.njit(cache=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import dagster as dg
 
+from data_assets.errors import UserError
 from data_assets.orchestration.columns import column_lineage, column_schema
 from data_assets.orchestration.plots import plots
 from data_assets.pipeline.context import Effort
@@ -22,7 +23,7 @@ def table(rows: Sequence[Mapping[str, str | int]]) -> dg.TableMetadataValue:
 def materialization_metadata(project: Project, manifest: Manifest, effort: Effort | None) -> dict[str, Any]:
     counts = manifest.counts
     metadata: dict[str, Any] = {}
-    with suppress(OSError, ValueError):  # A damaged file is for `verify` to report. It only loses its plot here.
+    with suppress(UserError, ValueError):  # A damaged file is for `verify` to report. It only loses its plot here.
         for name, plot in () if manifest.failures else plots(project.store, manifest):
             metadata[f"plot: {name}"] = dg.MetadataValue.md(plot)
     if manifest.partition:

@@ -45,7 +45,8 @@ class _Scan:
     def __init__(self, view: ArrowView, kind: str, pieces: Sequence[Piece]) -> None:
         self._view, self._pieces = view, pieces
         self._labels = ["tokenizer", "partition"] if kind in PER_TOKENIZER_KINDS else ["partition"]
-        self._schema = pa.schema(dict.fromkeys([*self._labels, "split", "id"], pa.string()) | view.columns)
+        columns = view.columns | {name: _widest(name, pieces) for name in view.narrow if pieces}
+        self._schema = pa.schema(dict.fromkeys([*self._labels, "split", "id"], pa.string()) | columns)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         for piece in self._pieces:
@@ -59,6 +60,11 @@ class _Scan:
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
+
+def _widest(column: str, pieces: Sequence[Piece]) -> pa.DataType:
+    types = (map_arrow(piece.path).schema.field(column).type for piece in pieces)
+    return max(types, key=lambda kind: kind.value_type.bit_width)
 
 
 @cache
@@ -100,10 +106,12 @@ def connect(
             return f"no_{name}"
 
         for name in pieces.keys() - KEPT_TABLES:
-            if name in ARROW_VIEWS:
-                connection.register(name, _Scan(ARROW_VIEWS[name], VIEW_KINDS[name], pieces[name]))
-            else:
+            if not (view := ARROW_VIEWS.get(name)):
                 connection.execute(f"CREATE TEMP VIEW {name} AS FROM {scan(name)}")
+                continue
+            connection.register(f"stored_{name}" if view.narrow else name, _Scan(view, VIEW_KINDS[name], pieces[name]))
+            if widened := ", ".join(f"{column}::INT[] AS {column}" for column in view.narrow):
+                connection.execute(f"CREATE TEMP VIEW {name} AS SELECT * REPLACE ({widened}) FROM stored_{name}")
         if "considered" in pieces:
             # Even with nothing to leave out, the join would read every id.
             rest = f"ANTI JOIN {scan('omitted')} AS omitted USING (id)" if pieces["omitted"] else ""

@@ -1,5 +1,7 @@
 """The columns of each kind of data file, and reading and writing them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +60,17 @@ def write_parquet(table: pa.Table, path: Path) -> None:
     pq.write_table(table, path, use_dictionary=repetitive, **PARQUET_OPTIONS)
 
 
-def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        return pq.ParquetFile(path, page_checksum_verification=True).read(columns, use_threads=False)
+        yield
     except (OSError, pa.ArrowInvalid) as error:
         raise PassingError(f"{path} cannot be read ({error}). Run `data-assets verify`, and build again.") from None
+
+
+def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
+    with _reading(path):
+        return pq.ParquetFile(path, page_checksum_verification=True).read(columns, use_threads=False)
 
 
 def write_arrow(batch: pa.RecordBatch, path: Path) -> None:
@@ -73,7 +81,7 @@ def write_arrow(batch: pa.RecordBatch, path: Path) -> None:
 
 def map_arrow(path: Path) -> pa.RecordBatch:
     """The file's one batch, memory-mapped."""
-    with pa.memory_map(str(path)) as source:
+    with _reading(path), pa.memory_map(str(path)) as source:
         return pa.ipc.open_stream(source).read_next_batch()
 
 

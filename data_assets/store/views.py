@@ -24,6 +24,7 @@ class ArrowView:
 
     columns: dict[str, pa.DataType]
     compute: Callable[[pa.RecordBatch], list[Any]] | None = None  # Default: the file's columns of those names.
+    narrow: tuple[str, ...] = ()  # Lists that DuckDB widens, so that a query which has no use for them reads none.
 
 
 # DuckDB's list aggregates are some forty times slower than NumPy's, so the `_stats` views work these out as they scan.
@@ -50,7 +51,7 @@ def _patch_stats(batch: pa.RecordBatch) -> list[Any]:
 
 _INT, _INTS, _BOOL = pa.int64(), pa.list_(pa.int32()), pa.bool_()
 ARROW_VIEWS = {
-    "shards": ArrowView({"input_ids": _INTS, "length": _INT}),
+    "shards": ArrowView({"input_ids": _INTS, "length": _INT}, narrow=("input_ids",)),
     "shard_stats": ArrowView({"length": _INT, "previous_length": _INT, "max_id": _INT}, _shard_stats),
     "token_samples": ArrowView(
         {"stored_ids": _INTS, "reference_ids": _INTS, "text": pa.string(), "decoded": pa.string()}
@@ -60,6 +61,6 @@ ARROW_VIEWS = {
     "byte_stats": ArrowView({"bytes": _INT}, lambda batch: [pc.binary_length(batch["text"])]),
     "entropies": ArrowView({"entropies": pa.list_(pa.float32())}),
     "entropy_stats": ArrowView({"tokens": _INT, "finite": _BOOL}, _entropy_stats),
-    "patches": ArrowView({"patch_lengths": _INTS}),
+    "patches": ArrowView({"patch_lengths": _INTS}, narrow=("patch_lengths",)),
     "patch_stats": ArrowView({"patches": _INT, "tokens": _INT, "shortest": _INT}, _patch_stats),
 }
