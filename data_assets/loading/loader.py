@@ -29,7 +29,7 @@ Batch = dict[str, Any]
 class Loader(IterableDataset[Batch]):
     """Yields whole batches, so give a `DataLoader` `batch_size=None`.
 
-    Every pass begins at the loader's start: the first sample, or the state that was loaded.
+    A pass begins at the state that was loaded until one has run to its end, and from then on at the first sample.
     """
 
     def __init__(
@@ -55,13 +55,16 @@ class Loader(IterableDataset[Batch]):
         """How many batches a pass gives."""
         if self._share.epochs is None:
             raise TypeError("an endless loader has no len()")
-        first = self._start.sample + (0 if self._samples.batched else self._share.rank)
+        first = self._next_start().sample + (0 if self._samples.batched else self._share.rank)
         return len(range(first, self._samples.total(self._share.epochs), self._share.step))
 
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
         if worker and (news := self._board.news()):
             self._start = news
+        if (start := self._next_start()) is not self._start:
+            self._start = start
+            self._board.note_rewind()
         self._begin_at(self._start)
         if self._board.use != Use.RESTORED_WORKERS or not worker:
             self._board.use = Use.WORKERS if worker else Use.OWNER
@@ -73,7 +76,7 @@ class Loader(IterableDataset[Batch]):
     def set_epoch(self, epoch: int) -> None:
         """Start the next pass afresh, in an order of this epoch's own. A state loaded for the same epoch stands."""
         if epoch != self._start.epoch:
-            self._set_start(msgspec.structs.replace(self._start, epoch=int(epoch), sample=0, bookmarks="", worker=None))
+            self._set_start(self._start.rewound(int(epoch)))
 
     def state_dict(self, batches_consumed: int | None = None) -> dict[str, Any]:
         """The position after the last batch given, or after `batches_consumed` of this pass. All ranks agree on it."""
@@ -85,6 +88,8 @@ class Loader(IterableDataset[Batch]):
                 "DataLoader workers read this loader, and only your loop knows how far it has come. "
                 "Call state_dict(batches_consumed=n), with n counted from the start of this pass."
             )
+        if not worker and self._board.is_rewound and self._origin.sample:  # By workers, for the pass under way.
+            self._begin_at(self._next_start())
         position = self._position
         if batches_consumed is not None:
             if batches_consumed < 0:
@@ -131,6 +136,10 @@ class Loader(IterableDataset[Batch]):
             self._opened.restore(self._origin.sample, self._origin.bookmarks)
         return self._opened
 
+    def _next_start(self) -> State:
+        spent = self._start.sample and self._board.has_ended and self._board.use != Use.RESTORED_WORKERS
+        return self._start.rewound(self._start.epoch) if spent else self._start
+
     def _worker(self) -> list[int] | None:
         worker = get_worker_info()
         if not worker or worker.num_workers == 1:
@@ -164,6 +173,7 @@ class Loader(IterableDataset[Batch]):
                 raise UserError("the loader was moved to another state or epoch during this pass. Start a new one.")
             samples, first = self._samples, position + offset
             if self._reach(position + 1) <= position:
+                self._board.note_end()
                 return
             count = max(0, self._reach(first + size) - first)
             batch = samples.read(first, count, size) if count or samples.batched else None

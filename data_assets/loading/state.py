@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 
 from data_assets.errors import UserError
 
@@ -14,6 +15,7 @@ FORMAT = 1  # Raise it with any change to the order of samples.
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _NOTICE_BYTES = 1 << 16
+_MOST_WORKERS = 1024
 
 
 class State(msgspec.Struct, frozen=True):
@@ -26,6 +28,9 @@ class State(msgspec.Struct, frozen=True):
     bookmarks: str = ""
     # In the state of one worker among several: its id, their number, the batch size and the world size.
     worker: list[int] | None = None
+
+    def rewound(self, epoch: int) -> "State":
+        return msgspec.structs.replace(self, epoch=epoch, sample=0, bookmarks="", worker=None)
 
 
 def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
@@ -43,7 +48,7 @@ def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
             else f"{name}={state.settings.get(name)!r}, not {settings[name]!r}"
             for name in (["loader"] if "loader" in different else different)
         )
-        raise UserError(f"this state was taken with {'; '.join(details)}")
+        raise UserError(f"this state was taken with {'; '.join(details)}. Make the loader as it was made then.")
     return state
 
 
@@ -61,6 +66,8 @@ class Noticeboard:
     def __init__(self) -> None:
         self._numbers = torch.zeros(3, dtype=torch.int64).share_memory_()  # The use, a notice's number, its size.
         self._notice = torch.zeros(_NOTICE_BYTES, dtype=torch.uint8).share_memory_()
+        # Of the posted start: whether a pass has left it behind, how many read it, and the pass that each has ended.
+        self._passes = torch.zeros(2 + _MOST_WORKERS, dtype=torch.int64).share_memory_()
         self._seen = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -68,6 +75,7 @@ class Noticeboard:
         self.__dict__ = state
         self._numbers.share_memory_()
         self._notice.share_memory_()
+        self._passes.share_memory_()
 
     @property
     def use(self) -> Use:
@@ -77,7 +85,27 @@ class Noticeboard:
     def use(self, use: Use) -> None:
         self._numbers[0] = int(use)
 
+    def note_end(self) -> None:
+        """This reader has come to the end of a pass. The workers of one pass have seeds with a common base."""
+        worker = get_worker_info()
+        reader, readers, name = (worker.id, worker.num_workers, worker.seed - worker.id) if worker else (0, 1, 0)
+        self._passes[1], self._passes[2 + reader] = readers, name | 1
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether all its readers have ended one pass. No worker can find this before it has ended its own part."""
+        names = self._passes[2 : 2 + int(self._passes[1])]
+        return self.is_rewound or bool(len(names) and names[0] and (names == names[0]).all())
+
+    @property
+    def is_rewound(self) -> bool:
+        return bool(self._passes[0])
+
+    def note_rewind(self) -> None:
+        self._passes[0] = 1
+
     def post(self, start: State) -> None:
+        self._passes.zero_()
         data = msgspec.json.encode(start)
         self._notice.numpy()[: len(data)] = np.frombuffer(data, np.uint8)
         self._seen += 1

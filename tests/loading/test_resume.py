@@ -32,9 +32,9 @@ def test_any_ranks_batch_sizes_and_resume_points_give_the_same_samples_once(stor
             ranks = [loader_of(store, kind, batch_size, rank=rank, **options) for rank in range(world_size)]
             for loader in ranks if state else ():
                 loader.load_state_dict(json.loads(state))
+            promised = list(map(len, ranks)) if steps is None and kind != "patch_batches" else None
             batches = [list(islice(loader, steps)) for loader in ranks]
-            if steps is None and kind != "patch_batches":
-                assert [len(loader) for loader in ranks] == list(map(len, batches))
+            assert promised in (None, list(map(len, batches)))
             if kind != "examples":
                 assert len(set(map(len, batches))) == 1
             seen += samples_of(own[step] for step in range(len(batches[0])) for own in batches if step < len(own))
@@ -77,7 +77,7 @@ def test_a_loop_that_sets_the_epoch_resumes_inside_it(store):
         ("token_batches", {"seq_len": 49}, "seq_len=48, not 49"),
         ("token_batches", {"partitions": ["code"]}, "other partitions"),
         ("token_batches", {"weights": {"code": 1, "prose": 1, "digits": 1}}, "other weights"),
-        ("byte_batches", {}, "loader='token_batches', not 'byte_batches'$"),
+        ("byte_batches", {}, "loader='token_batches', not 'byte_batches'. Make"),
     ],
 )
 def test_a_state_from_other_settings_is_refused_by_name(store, kind, options, message):

@@ -41,6 +41,21 @@ def test_spawned_workers_resume(store):
         loader.state_dict()
 
 
+@pytest.mark.parametrize("kind", ["token_batches", "patch_batches"])
+@pytest.mark.parametrize("options", [{}, {"num_workers": 3}, {"num_workers": 2, "persistent_workers": True}])
+def test_a_loaded_state_holds_until_a_pass_has_ended_and_later_passes_are_whole(store, kind, options):
+    loader = small(store, kind, 5)
+    expected, states = samples_of(loader), [loader.state_dict(batches_consumed=used) for used in range(3)]
+    passes = DataLoader(loader, batch_size=None, **options)
+    for _ in ("loaded", "loaded again"):
+        loader.load_state_dict(states[2])
+        assert samples_of(islice(passes, 1)) == expected[10:15], "a look at one batch must not use the state up"
+        assert samples_of(passes) == expected[10:]
+        assert samples_of(islice(passes, 1)) == expected[:5]
+        assert loader.state_dict(batches_consumed=1) == states[1]
+        assert samples_of(passes) == expected
+
+
 def test_a_copy_of_a_loader_knows_of_its_own_workers_only(store):
     copy = deepcopy(original := small(store))
     next(iter(DataLoader(copy, batch_size=None, num_workers=1)))
