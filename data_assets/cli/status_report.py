@@ -4,7 +4,7 @@ from typing import Any
 
 from data_assets.cli.display import console, table
 from data_assets.cli.overview import asset_table, leftover_lines, partition_table, state_line, warning_lines
-from data_assets.pipeline.plan import Plan, moved_on
+from data_assets.pipeline.plan import Plan, causes, moved_on
 from data_assets.pipeline.project import Project
 
 
@@ -28,9 +28,9 @@ def status_records(project: Project, plan: Plan) -> list[dict[str, Any]]:
 def print_status(project: Project, plan: Plan) -> None:
     lines = leftover_lines(project)
     explained: set[tuple[str, str]] = set()
+    named = set(causes(plan, project))  # What follows from them is in the table.
     for node, state in plan.states.items():
-        # Only causes: what follows from them is in the table.
-        if state.condition != "fresh" and all(plan.states[need].condition == "fresh" for need in project.inputs(node)):
+        if node in named:
             lines.append(state_line(node, state))
         lines += warning_lines(node, state, explained)
     notes = [

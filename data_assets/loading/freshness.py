@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from data_assets.errors import UserError
-from data_assets.pipeline.plan import make_plan
+from data_assets.pipeline.plan import causes, make_plan
 from data_assets.pipeline.project import Project
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
@@ -72,7 +72,11 @@ def _by_plan(config_file: Path, manifests: Sequence[Manifest], whole: bool) -> I
         yield str(error)
         return
     yield from (f"{m.partition} has left the config" for m in manifests if m.partition not in project.partitions)
-    # A training machine often has the store and not the sources, which says nothing about the store.
-    if not any(state.error for state in plan.states.values()):
-        for node in plan.stale:
-            yield f"{node}: {plan.states[node].reason.splitlines()[0]}"
+    for node in causes(plan, project):
+        if not ((state := plan.states[node]).error and _reads_outside(state.manifest)):
+            yield f"{node}: {state.reason.splitlines()[0]}"
+
+
+def _reads_outside(manifest: Manifest | None) -> bool:
+    """Whether it was built from files outside the store. A training machine often has the store and not those."""
+    return manifest is not None and (manifest.partition is not None or "folder" in manifest.report)

@@ -114,6 +114,8 @@ class Build:
         with store.lock(node.path):
             # Its inputs may have come out unchanged, or a rival build may have done the work meanwhile.
             state = assess(project, node, self._states)
+            if state.error and store.refs.get(node).current and not isinstance(state.error, PassingError):
+                store.refs.fail(node, Failure("", state.reason))  # So that readers of the last good version are told.
             return Outcome(node, state) if state.condition == "fresh" or state.error else self._build(node)
 
     def _build(self, node: Node) -> Outcome:

@@ -11,6 +11,7 @@ import msgspec
 from data_assets.errors import UserError
 from data_assets.pipeline.project import Project
 from data_assets.pipeline.stage import FittedStage
+from data_assets.quality.advice import ADVICE
 from data_assets.store.hashing import digest
 from data_assets.store.manifests import LostManifestError, Manifest, Recipe, Verdict
 from data_assets.store.refs import Node
@@ -78,7 +79,7 @@ def explain_verdict(verdict: Verdict) -> str:
     # Double quotes read better around SQL, where the shell leaves them alone.
     quoted = shlex.quote(verdict.sql) if re.search(r'["$`!]|\\(\\|\n|$)', verdict.sql) else f'"{verdict.sql}"'
     lines = [f"check {verdict.name}: {verdict.detail}", *verdict.examples, f"data-assets sql --failed {quoted}"]
-    return "\n  ".join(lines)
+    return "\n  ".join(filter(None, [*lines, ADVICE.get(verdict.name)]))
 
 
 def _difference(built: Recipe, wanted: Recipe) -> str | None:
@@ -124,6 +125,11 @@ def make_plan(project: Project, targets: Sequence[Node]) -> Plan:
     for target in targets:
         visit(target)
     return plan
+
+
+def causes(plan: Plan, project: Project) -> list[Node]:
+    """The nodes that are not fresh though their inputs are. All else that is stale follows from them."""
+    return [node for node in plan.stale if all(plan.states[need].condition == "fresh" for need in project.inputs(node))]
 
 
 def moved_on(plan: Plan, project: Project, node: Node) -> list[str]:

@@ -29,7 +29,7 @@ class Node(NamedTuple):
 
 
 class Failure(msgspec.Struct, frozen=True):
-    recipe: str  # The digest of what was tried.
+    recipe: str  # The digest of what was tried; empty if its settings or sources could not even be read.
     message: str
 
 
