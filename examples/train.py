@@ -26,6 +26,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, default=100, help="stop after this step")
     parser.add_argument("--batch-size", type=int, default=8, help="rows in a step, over all processes")
     parser.add_argument("--seq-len", type=int, default=128)
+    parser.add_argument("--tokenizer", help="its name in the config, if there are several")
     parser.add_argument("--checkpoint", type=Path, default=Path("checkpoint.pt"))
     parser.add_argument("--save-every", type=int, default=10, help="steps")
     return parser.parse_args()
@@ -47,7 +48,8 @@ def main() -> None:
         raise SystemExit(f"--batch-size must be a multiple of the number of processes, {world_size}")
 
     store = open_store(options.store)
-    loader = store.token_batches(options.seq_len, options.batch_size // world_size, epochs=None)
+    batch_size = options.batch_size // world_size
+    loader = store.token_batches(options.seq_len, batch_size, tokenizer=options.tokenizer, epochs=None)
     checkpoint = torch.load(options.checkpoint) if options.checkpoint.exists() else {"step": 0}
     if done := checkpoint["step"]:
         loader.load_state_dict(checkpoint["loader"])  # First, since it also brings back the tokenizer of that time.

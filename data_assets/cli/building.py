@@ -97,4 +97,4 @@ def _held_back(outcomes: Sequence[Outcome]) -> str:
     waiting = [str(outcome.node) for outcome in outcomes if outcome.blocked_by and not outcome.node.partition]
     if not waiting:
         return ""
-    return f"Fitting {', '.join(waiting)} needs every partition: mend that one, or leave it out with `train_on`."
+    return f"Fitting {', '.join(waiting)} waits until every partition that it reads, by default all, is built."

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from data_assets.config.sources import Source
 from data_assets.errors import UserError
 from data_assets.pipeline.hardware import visible_gpus
 from data_assets.sources.globs import has_wildcards
-from data_assets.sources.suggesting import Sources, name_for, suggest_sources
+from data_assets.sources.suggesting import Sources, data_among_code, name_for, suggest_sources
 from data_assets.store.layout import MARKER_NAME
 
 _NOTES = {
@@ -37,7 +37,8 @@ _ENTROPY_ON_GPU = (
 _PLAIN_WORD = re.compile(r"(?!true$|false$|null$)[a-z_][\w./-]*", re.IGNORECASE | re.ASCII)
 
 
-def first_config(paths: Sequence[str], config_file: Path) -> str:
+def first_config(paths: Sequence[str], config_file: Path) -> tuple[str, list[str]]:
+    """Its text, and the data files that lie among the code which it takes."""
     folder = config_file.parent
     lines = ["# Run `data-assets build` after any change. Paths start at this file."]
     if config_file.name != CONFIG_NAME or (
@@ -49,8 +50,9 @@ def first_config(paths: Sequence[str], config_file: Path) -> str:
     )
     names: set[str] = set()
     notes = dict(_NOTES)
-    for path in dict.fromkeys(paths):
-        for wanted, keys in _sources(path, folder).items():
+    by_path = {path: _sources(path, folder) for path in paths}
+    for sources in by_path.values():
+        for wanted, keys in sources.items():
             name = next(
                 each for each in chain([wanted], (f"{wanted}_{n}" for n in count(2))) if each.lower() not in names
             )
@@ -58,7 +60,15 @@ def first_config(paths: Sequence[str], config_file: Path) -> str:
             lines.append(f"  {_yaml(name)}:")
             for key, value in keys.items():
                 lines.append(f"    {key}: {_yaml(value)}" + (f"  # {notes.pop(key)}" if key in notes else ""))
-    return "\n".join(lines) + "\n" + _REST + (_ENTROPY_ON_GPU if visible_gpus() else _ENTROPY_ON_CPU)
+    text = "\n".join(lines) + "\n" + _REST + (_ENTROPY_ON_GPU if visible_gpus() else _ENTROPY_ON_CPU)
+    return text, _passed_over(by_path)
+
+
+def _passed_over(by_path: Mapping[str, Sources]) -> list[str]:
+    code = [path for path, sources in by_path.items() if any("files" in keys for keys in sources.values())]
+    taken = {Path(path).absolute() for path in by_path if path not in code}
+    files = (Path(path, file) for path in code if Path(path).is_dir() for file in data_among_code(Path(path)))
+    return [str(file) for file in files if taken.isdisjoint([file.absolute(), *file.absolute().parents])]
 
 
 def _sources(path: str, folder: Path) -> Sources:

@@ -14,6 +14,7 @@ from data_assets.errors import UserError
 
 _SHOWN_ROWS = 200
 _SHOWN_CHARACTERS = 200
+_LEAST_WIDTH = 24  # A column may be folded to this, which holds an id.
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 
@@ -32,10 +33,16 @@ def print_json(result: pa.Table) -> None:
 
 def print_table(result: pa.Table) -> None:
     shown = result.slice(0, _SHOWN_ROWS)
-    rows = zip(*(map(_cell, column.to_pylist()) for column in shown.columns), strict=True)
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-    numeric = [field.name for field in result.schema if any(is_kind(field.type) for is_kind in kinds)]
-    console().print(table(result.column_names, rows, numeric))
+    columns = [list(map(_cell, column.to_pylist())) for column in shown.columns]
+    names, output = result.column_names, console()
+    least = (min(max(map(len, [name, *cells])), _LEAST_WIDTH) + 3 for name, cells in zip(names, columns, strict=True))
+    if len(shown) and sum(least) > output.width:  # Columns would be too narrow to read, so each row gets a table.
+        for number, row in enumerate(zip(*columns, strict=True), 1):
+            output.print(table(["row", str(number)], zip(names, row, strict=True)), "")
+    else:
+        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+        numeric = [field.name for field in result.schema if any(is_kind(field.type) for is_kind in kinds)]
+        output.print(table(names, zip(*columns, strict=True), numeric))
     if len(result) > _SHOWN_ROWS:
         console(stderr=True).print(f"These are the first {_SHOWN_ROWS} of {len(result):,} rows; --json prints all.")
 

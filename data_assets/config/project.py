@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import Field, PrivateAttr, ValidationError, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, field_validator, model_validator
 
 from data_assets.config.compute import Compute
 from data_assets.config.entropy import Entropy, Patches
@@ -39,6 +39,14 @@ class Config(Section):
     def resolve(self, path: str) -> Path:
         """A path as written in the config, which starts at the config's folder."""
         return self._file.parent / Path(path).expanduser()
+
+    @field_validator("sources", "tokenizers", mode="before")
+    @classmethod
+    def _entries_have_names(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict) or not all(isinstance(entry, dict | Section | None) for entry in given.values()):
+            example = "web: {path: crawl}" if info.field_name == "sources" else "mine: {pretrained: ./my-tokenizer}"
+            raise ValueError(f"give each one a name and then its keys, such as `{example}`")
+        return given
 
     @model_validator(mode="after")
     def _names_differ_beyond_case(self) -> Self:
@@ -76,7 +84,7 @@ def load_config(file: Path) -> Config:
         with file.open("rb") as stream:
             config = Config.model_validate(yaml.load(stream, _Loader))
     except FileNotFoundError:
-        raise UserError(f"{file} does not exist. Write one with `data-assets init`, or name yours with -c.") from None
+        raise UserError(f"{file} does not exist. Write one with `data-assets init`, or name another config.") from None
     except IsADirectoryError:
         raise UserError(f"{file} is a folder. Name the config file, such as {file / CONFIG_NAME}.") from None
     except yaml.YAMLError as error:

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -50,8 +51,17 @@ class Section(BaseModel):
             raise ValueError(f"expected keys with values, such as {{{next(iter(cls.model_fields))}: ...}}")
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}; {suggest(str(key), list(cls.model_fields))}")
+                homes = " or ".join(cls._sections_with(key))
+                hint = f"it belongs under {homes}" if homes else suggest(str(key), list(cls.model_fields))
+                raise ValueError(f"unknown key {key!r}; {hint}")
         return given
+
+    @classmethod
+    def _sections_with(cls, key: str) -> Iterator[str]:
+        for name, field in cls.model_fields.items():
+            for kind in (field.annotation, *get_args(field.annotation)):
+                if isinstance(kind, type) and issubclass(kind, Section) and key in kind.model_fields:
+                    yield f"{name}.NAME" if get_origin(field.annotation) is dict else name
 
     def chosen(self, *, exclude: set[str] | None = None) -> dict[str, Any]:
         """The settings that differ from their defaults.

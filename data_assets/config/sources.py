@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from data_assets.config.section import Section
 from data_assets.config.selection import Selection
@@ -67,6 +67,13 @@ class Source(Section):
         if self.hub:
             return self.hub
         return without_credentials(str(self.path)) if self.is_remote else str(self.path)
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _one_path(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            raise ValueError('a source has one path. Give each its own source, or use a glob such as "{docs,src}"')
+        return given
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:

@@ -58,6 +58,8 @@ def tokenizer_name(store: Store, name: str | None) -> str:
         raise UserError(
             "no tokenizer is built. Have one under `tokenizers`, and run `data-assets build --select shards`."
         )
+    if not isinstance(name, str | None):
+        raise UserError(f"tokenizer= takes a name from the config, not a {type(name).__name__}: {', '.join(built)}")
     if name is None and len(built) > 1 and _DEFAULT_TOKENIZER not in built:
         raise UserError(
             f"this store has several tokenizers, so name one (tokenizer= or --tokenizer): {', '.join(built)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from data_assets.config.project import CONFIG_NAME
+from data_assets.config.section import suggest
 from data_assets.errors import UserError
 from data_assets.loading.choices import covers, partition_names, positive_weights, tokenizer_name, whole_number
 from data_assets.loading.freshness import warn_if_outdated
@@ -188,6 +190,7 @@ class StoreReader:
         epochs: int | None = 1,
         rank: int | None = None,
         world_size: int | None = None,
+        **unknown: Any,
     ) -> Loader:
         """A loader over the first of `assets` that is built for all the partitions, or else over the last."""
         from data_assets.loading.loader import Loader
@@ -195,6 +198,10 @@ class StoreReader:
         from data_assets.loading.samples import Order
         from data_assets.loading.shares import share_of
 
+        for name in unknown:
+            own = inspect.signature(getattr(self, settings["loader"])).parameters.values()
+            known = [*(each.name for each in own if each.kind != each.VAR_KEYWORD), *Sampling.__annotations__]
+            raise TypeError(f"{settings['loader']}() has no argument {name!r}; {suggest(name, known)}")
         share, names = share_of(batch_size, rank, world_size, epochs), partition_names(partitions)
         positive = None if weights is None else positive_weights(weights, names)
         names = list(positive) if positive else names

@@ -1,8 +1,9 @@
 """Finding one document by its id, and all that later stages made of it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from data_assets.store.origins import SourceFile, id_prefix
 from data_assets.store.refs import Ref
 from data_assets.store.snapshots import kind_of
 
+_ID = re.compile(r"[0-9a-f]{16}-\d+")
 _LATER_KINDS = ("selection", "shards", "entropies", "patches")
 
 
@@ -43,8 +45,12 @@ class Trace:
         return next((file for file in self.raw.sources if f"{path}/".startswith(f"{file.path}/")), None)
 
 
-def trace(store: Store, document_id: str) -> Trace:
-    """From the builds that are served or, if they lack the document, from those that failed a check."""
+def trace(store: Store, name: str) -> Trace:
+    """From the builds that are served or, if they lack the document, from those that failed a check.
+
+    `name` is the document's id, or the path of the file whose first row it is.
+    """
+    document_id = name if _ID.fullmatch(name) else _first_of_file(store, name)
     for chunks, raw, file in _likeliest_first(store, document_id):
         path = store.objects.path(file)
         if (row := pc.index(tables.read_kept(path, None, ["id"])["id"], document_id).as_py()) >= 0:
@@ -56,9 +62,30 @@ def trace(store: Store, document_id: str) -> Trace:
                 if node.partition == chunks.partition and ref.latest
             }
             return Trace(document, chunks, raw, made)
-    raise UserError(
-        f'there is no document {document_id!r}. Find ids with `data-assets sql "SELECT id FROM documents"`.'
-    )
+    raise _no_document(name)
+
+
+def _no_document(name: str) -> UserError:
+    query = "SELECT id, source_file, source_row FROM documents"
+    return UserError(f'there is no document {name!r}. Find ids with `data-assets sql "{query}"`.')
+
+
+def _first_of_file(store: Store, path: str) -> str:
+    """`path` may start above the source's folder. The file whose own path matches the most of it is meant."""
+    found = [
+        (len(file.path), str(node.partition), file.path)
+        for node, ref in store.refs.all("raw").items()
+        if ref.current
+        for file in store.manifests.read(ref.current).sources
+        if f"/{path}".endswith(f"/{file.path}")
+    ]
+    ids = {key: f"{id_prefix(key, inside)}-1" for length, key, inside in found if length == max(found)[0]}
+    if len(ids) > 1:
+        choices = ", ".join(f"{document_id} in {key}" for key, document_id in islice(ids.items(), 10))
+        raise UserError(f"more than one partition has a file {path!r}. Name one by its id: {choices}")
+    if not ids:
+        raise _no_document(path)
+    return ids.popitem()[1]
 
 
 def _versions(store: Store, ref: Ref) -> Iterator[Manifest]:

@@ -13,14 +13,18 @@ def leftovers(project: Project) -> list[Node]:
 
 
 def retire_leftovers(project: Project) -> list[Node]:
-    """Call it after a build. It waits while something new is failing, since that may be a leftover's successor."""
+    """Call it after a build, to learn what is no longer served.
+
+    It waits while something new is failing, since that may be a leftover's successor.
+    """
     store = project.store
     if not (left := leftovers(project)):
         return []
     plan = make_plan(project, project.nodes())
     if any(state.condition == "failed" and not store.refs.get(node).current for node, state in plan.states.items()):
         left = [node for node in left if not store.refs.get(node).current]
+    served = [node for node in left if store.refs.get(node).current]
     for node in left:
         with store.writing(), store.lock(node.path):
             store.refs.retire(node)
-    return left
+    return served

@@ -7,6 +7,7 @@ from data_assets.config.section import suggest
 from data_assets.config.tokenizers import Tokenizer
 from data_assets.errors import UserError
 from data_assets.quality import suspicions
+from data_assets.quality.advice import ADVICE
 from data_assets.quality.check import Check
 from data_assets.quality.custom import Lineage, custom_checks
 from data_assets.quality.integrity import INTEGRITY_CHECKS
@@ -66,7 +67,12 @@ def _require_known_names(config: Config) -> None:
         return
     with_all_warnings = Tokenizer.model_validate({"pretrained": "any", "max_length": 1})
     kinds = [*INTEGRITY_CHECKS, "patcher"]
-    known = [c.name for kind in kinds for c in _data_checks(config, kind, with_all_warnings) if not c.blocking]
+    checks = [check for kind in kinds for check in _data_checks(config, kind, with_all_warnings)]
+    known = [check.name for check in checks if not check.blocking]
+    blocking = {check.name for listed in [checks, *INTEGRITY_CHECKS.values()] for check in listed} - set(known)
     for name in named:
+        if name in blocking:
+            problem = f"checks: {name} always blocks, and `block` and `skip` are for warnings."
+            raise UserError(f"{problem} {ADVICE.get(name, '')}".strip())
         if name not in known:
-            raise UserError(f"checks: `block` and `skip` take warnings, and {name!r} is none; {suggest(name, known)}")
+            raise UserError(f"checks: there is no warning {name!r}; {suggest(name, known)}")

@@ -6,6 +6,7 @@ from string import Template
 from typing import Any, Literal
 
 from data_assets.store.manifests import Finding, Verdict
+from data_assets.store.view_names import words_in
 
 MAX_EXAMPLES = 5
 HELD_OUT = "held-out documents"
@@ -82,7 +83,8 @@ class Check:
         else:
             found, total = sum(finding.rows for finding in findings), facts.get(self.per, 0)
             passed = found == 0 or (total > 0 and found / total <= self.tolerance)
-            detail = f"{found:,} found in {total:,} {self.per}"
+            sampled = found and "token_samples" in words_in(self.sql)
+            detail = f"{found:,} found in {'a small sample of ' if sampled else ''}{total:,} {self.per}"
             if self.tolerance and total:
                 detail += f" ({found / total:.2%}; the limit is {self.tolerance:.2%})"
         return Verdict(self.name, passed, self.blocking, detail, self.sql, examples)

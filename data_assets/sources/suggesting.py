@@ -47,6 +47,11 @@ def suggest_sources(location: Path) -> Sources:
     return _code_sources(name, code, any(any(location.glob("*/" * depth + _DEPENDENCIES)) for depth in range(3)))
 
 
+def data_among_code(location: Path) -> list[str]:
+    """The files of records that the sources proposed for a repository do not take. They may well be fixtures."""
+    return [path for path, size in _sizes(location, []).items() if _is_plainly_data(path, size) and not _kind(path)]
+
+
 def _is_plainly_data(path: str, size: int) -> bool:
     return format_of(path).kind not in ("json", "text", "zip", "tar") or size > 1 << 20
 

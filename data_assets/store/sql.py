@@ -1,6 +1,7 @@
 """Running SQL over data files with DuckDB. Only the views that a query names are set up."""
 
 import glob
+import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from data_assets.store.view_names import KEPT_TABLES, PER_TOKENIZER_KINDS, VIEW_
 from data_assets.store.views import ARROW_VIEWS, PARQUET_VIEWS, ArrowView
 
 VIEW_NAMES = [*VIEW_KINDS, "checks"]
+_SHOW_TABLES = re.compile(r"\s*show\s+(all\s+)?tables[\s;]*", re.IGNORECASE)
 _CHECKS = pa.schema(
     [
         *[(name, pa.string()) for name in ("asset", "partition", "name")],
@@ -121,6 +123,8 @@ def connect(
 
 def query(store: Store, sql: str, *, failed: bool = False) -> pa.Table:
     """Query the last builds that passed their checks or, with `failed`, the last builds whether or not they did."""
+    if _SHOW_TABLES.fullmatch(sql):  # DuckDB has only the views that a query names.
+        return pa.table({"name": VIEW_NAMES})
     refs = store.refs.all()
 
     def pieces_of(origin: Origin) -> list[Piece]:

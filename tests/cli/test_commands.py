@@ -5,6 +5,8 @@ import sys
 import dagster as dg
 import pytest
 
+from data_assets.cli.results import print_table
+
 
 def test_build_status_and_sql(small):
     assert "not built yet" in small.run("build", "--dry-run").stdout
@@ -59,3 +61,25 @@ def test_light_commands_import_nothing_heavy(small, code, absent):
     script = f"import sys; from data_assets.cli.main import cli; {code}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], cwd=small.root, capture_output=True, text=True, check=True)
     assert not set(absent.split()) & set(loaded.stdout.split())
+
+
+def test_a_refused_row_comes_with_the_way_on(small):
+    small.write("code/b.jsonl", b"caf\xe9\n")
+    assert "raise checks.max_reject_rate" in small.run("build", "--select", "chunks", check=False).stderr
+    refusal = small.configure(checks={"skip": "few_rejects"}).run("status", check=False).stderr
+    assert "few_rejects always blocks" in refusal and "max_reject_rate" in refusal
+
+
+def test_views_are_listed_and_a_file_stands_for_its_first_document(small):
+    small.write("prose/deep/b.jsonl", ["The first row.", "The second row."])
+    small.build("selection")
+    assert {"documents", "shards", "checks"} <= set(small.column("show tables;"))
+    assert "The first row." in small.run("show", "prose/deep/b.jsonl").stdout
+    assert "more than one partition" in small.run("show", "a.jsonl", check=False).stderr
+
+
+def test_rows_too_wide_for_the_terminal_keep_their_ids_whole(small, capsys, monkeypatch):
+    small.build("chunks")
+    monkeypatch.setattr("data_assets.cli.display._PIPE_WIDTH", 80)
+    print_table(rows := small.open().sql("FROM documents LIMIT 2"))
+    assert set(rows["id"].to_pylist()) <= set(capsys.readouterr().out.split())

@@ -73,7 +73,7 @@ def test_a_hub_model_is_read_at_one_commit_and_only_once(project, blt, monkeypat
             raise RemoteEntryNotFoundError.__new__(RemoteEntryNotFoundError)
         return str(folder / name)
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("data_assets.sources.remote.models.hf_hub_download", download)
     project.configure(entropy={"pretrained": "someone/model"}).build("entropy_model")
     project.build("patches")
     assert asked == [("someone/model", None)] + [("someone/model", "abc123")] * 4

@@ -83,3 +83,10 @@ def test_opening_a_store_imports_nothing_heavy(built):
     script = "import sys, data_assets; data_assets.open_store(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script, built.file], capture_output=True, text=True, check=True)
     assert not {"torch", "numba", "transformers", "datasets", "dagster"} & set(modules.stdout.split())
+
+
+def test_a_misspelt_argument_is_named_with_its_method(store):
+    with pytest.raises(TypeError, match=r"token_batches\(\) has no argument 'seq_length'; did you mean 'seq_len'"):
+        store.token_batches(seq_length=8)
+    with pytest.raises(UserError, match="takes a name from the config"):
+        store.token_batches(tokenizer=object())

@@ -132,7 +132,7 @@ def test_a_warning_can_be_made_to_block_or_be_skipped(built, failure):
     assert failure("selection", "few_empty").blocking
     built.configure(checks={"skip": ["few_empty"]}).build("selection")
     assert "few_empty" not in built.column("SELECT name FROM checks")
-    for name, message in [("few_emty", "did you mean 'few_empty'"), ("rows_add_up", "take warnings")]:
+    for name, message in [("few_emty", "did you mean 'few_empty'"), ("rows_add_up", "always blocks")]:
         with pytest.raises(UserError, match=message):
             built.configure(checks={"skip": name}).build()
 

@@ -69,3 +69,11 @@ def test_the_commented_defaults_are_the_defaults(corpus, init):
     head, _, defaults = corpus.file.read_text().partition("# These are the defaults.\n")
     corpus.file.write_text(head + "".join(line[2:] for line in defaults.splitlines(keepends=True)))
     assert corpus.project.config.model_dump() == before
+
+
+@pytest.mark.parametrize(("paths", "named"), [([], True), ([".", "data"], False)])
+def test_data_files_among_code_are_named_unless_a_source_takes_them(corpus, monkeypatch, paths, named):
+    monkeypatch.chdir(corpus.root)
+    corpus.write("a.py", "".join(code(9)))
+    corpus.write("data/notes.jsonl", ["a"])
+    assert ("In no source: data/notes.jsonl." in CliRunner().invoke(cli, ["init", *paths]).output) == named

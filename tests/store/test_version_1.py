@@ -32,6 +32,10 @@ def test_it_reads_as_it_did(released):
     assert store.patcher()("def river") == then["patches"]
 
 
+def test_an_upgrade_outdates_nothing(released):
+    assert {state.condition for state in released.states().values()} == {"fresh"}
+
+
 def test_building_on_it_refits_nothing(released):
     fitted = [Node("tokenizer/bpe"), Node("entropy_model"), Node("patcher")]
     before = [released.store.current(node).data_version for node in fitted]

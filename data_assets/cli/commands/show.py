@@ -13,7 +13,10 @@ _SHOWN_BYTES = 1500
 @config_option
 @click.option("--all", "whole", is_flag=True, help=f"Print all of the text, not its first {_SHOWN_BYTES:,} bytes.")
 def show(document_id: str, config_file: Path, whole: bool) -> None:
-    """Trace one document to its source, and print its tokens and patches."""
+    """Trace one document to its source, and print its tokens and patches.
+
+    A source file's path stands for its first document.
+    """
     from data_assets.cli.document import print_document
     from data_assets.loading.tracing import trace
     from data_assets.store.ownership import built_store

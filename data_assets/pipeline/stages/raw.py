@@ -1,6 +1,5 @@
 """`raw`: which files a partition is made of."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from data_assets.config.project import Config
@@ -69,19 +68,15 @@ class Raw(Stage):
 def _local_change(inventory: Inventory, built: Manifest | None) -> str | None:
     known = {file.path: file for file in built.sources} if built else {}
     stamps = inventory.local.stamps
-    if change := _new_or_removed(known, stamps):
-        return change
-    # Sizes first: they settle most edits without reading anything.
-    changed = [path for path, stamp in stamps.items() if stamp[0] != known[path].size]
-    changed = changed or sorted(path for path, found in inventory.hashes.items() if found != known[path].hash)
-    return _name_files("changed", changed) if changed else None
-
-
-def _new_or_removed(known: Mapping[str, object], listed: Mapping[str, object]) -> str | None:
-    if listed.keys() == known.keys():
-        return None
-    changes = {"new": listed.keys() - known.keys(), "removed": known.keys() - listed.keys()}
-    return "; ".join(_name_files(what, sorted(paths)) for what, paths in changes.items() if paths)
+    # Names and sizes first: they settle most edits without reading anything.
+    changes = {
+        "new": stamps.keys() - known.keys(),
+        "removed": known.keys() - stamps.keys(),
+        "changed": {path for path, stamp in stamps.items() if path in known and stamp[0] != known[path].size},
+    }
+    if not any(changes.values()):
+        changes["changed"] = {path for path, found in inventory.hashes.items() if found != known[path].hash}
+    return "; ".join(_name_files(what, paths) for what, paths in changes.items() if paths) or None
 
 
 def _remote_change(inventory: Inventory, built: Manifest | None) -> str | None:
@@ -93,5 +88,5 @@ def _remote_change(inventory: Inventory, built: Manifest | None) -> str | None:
     return f"new revision: {revision[:12]}" if revision else "its files have changed on the server"
 
 
-def _name_files(what: str, paths: list[str]) -> str:
-    return f"{what}: {paths[0]}" + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+def _name_files(what: str, paths: set[str]) -> str:
+    return f"{what}: {min(paths)}" + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
