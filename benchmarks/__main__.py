@@ -1,4 +1,4 @@
-"""Every benchmark in turn, as Markdown on standard output. With `--large` it takes about 40 minutes on two cores."""
+"""Every benchmark in turn, as Markdown on standard output. With `--large` it takes over an hour on two cores."""
 
 import subprocess
 import sys

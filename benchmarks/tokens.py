@@ -1,13 +1,12 @@
-"""Tokenizer training, WordPiece and Unigram encoding, code structure and exports, each beside a peer or a floor.
+"""Tokenizer training, WordPiece and Unigram encoding, and code structure, each beside a peer or a floor.
 
-    python -m benchmarks.tokens CORPUS [--large CORPUS10] [--only training|encoding|structure|exports]
+    python -m benchmarks.tokens CORPUS [--large CORPUS10] [--only training|encoding|structure]
 
 With --large, a tokenizer is also trained on a 1 GB sample of that corpus, which takes some minutes more.
 """
 
 import json
 import os
-import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -105,24 +104,8 @@ def structure(corpus: Path) -> None:
     print_row(", ".join(sorted(files)), size, f"{tokens / seconds:,.0f}", f"{tokens / parsing:,.0f}")
 
 
-def exports(corpus: Path) -> None:
-    """The first two partitions."""
-    with harness.project(sources=dict(list(harness.corpus_sources(corpus).items())[:2])) as config:
-        data_assets(config, "build")
-        size, out, copy = harness.text_bytes(config) / 1e6, config.parent / "out", config.parent / "copy"
-        print_header(["`export`", "Seconds", "MB of text/s", "MB written", "Peak GB", "Seconds to copy the result"])
-        for name in ("megatron", "nanotron", "blt", "parquet"):
-            run = data_assets(config, "export", name, str(out))
-            written = sum(path.stat().st_size for path in out.rglob("*")) / 1e6
-            os.sync()
-            floor, _ = timed(lambda: (shutil.copytree(out, copy), os.sync()))
-            print_row(name, run.seconds, size / run.seconds, written, run.peak_bytes / 1e9, floor)
-            shutil.rmtree(out)
-            shutil.rmtree(copy)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (training, encoding, structure, exports)}
+    parts = {part.__name__: part for part in (training, encoding, structure)}
     parser = harness.parser(__doc__)
     parser.add_argument("--only", choices=[*parts, "large"], action="append")
     arguments = parser.parse_args()
