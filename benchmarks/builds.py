@@ -2,6 +2,9 @@
 
 import sys
 from pathlib import Path
+from typing import NamedTuple
+
+import psutil
 
 from benchmarks import harness, shapes
 from data_assets.pipeline.build import Build
@@ -10,34 +13,40 @@ from data_assets.pipeline.project import Project
 from data_assets.pipeline.workers import Workers, start_workers
 
 
+class Cost(NamedTuple):
+    seconds: float
+    bytes_from_disk: int  # On the whole machine.
+
+
 def commands(name: str, corpus: Path) -> None:
     with harness.project(sources=harness.corpus_sources(corpus)) as config:
         first = harness.data_assets(config, "build")
         harness.print_row(name, first.seconds, first.peak_bytes / 1e9)
 
 
-def _engine_seconds(project: Project, assets: list[str], workers: Workers) -> float:
+def _engine_cost(project: Project, assets: list[str], workers: Workers) -> Cost:
     def build() -> None:
         with Build(project, make_plan(project, project.nodes(assets)), workers=workers) as outcomes:
             for outcome in outcomes:
                 if outcome.state.condition == "failed":
                     raise RuntimeError(f"{outcome.node}: {outcome.state.reason}")
 
-    return harness.timed(build)[0]
+    before = psutil.disk_io_counters().read_bytes
+    return Cost(harness.timed(build)[0], psutil.disk_io_counters().read_bytes - before)
 
 
-def stages(corpus: Path) -> tuple[float, dict[str, float]]:
-    """Megabytes of text, and seconds: one asset at a time with no checks, then all the checks on the finished work."""
+def stages(corpus: Path) -> tuple[float, dict[str, Cost]]:
+    """Megabytes of text, and costs: one asset at a time with no checks, then all the checks on the finished work."""
     with harness.project(sources=harness.corpus_sources(corpus)) as config:
         unchecked = Project(config)
         unchecked.checks = dict.fromkeys(unchecked.checks, [])  # noqa: RUF024
         workers = start_workers(unchecked.config.compute, unchecked.store)
         try:
-            seconds = {asset: _engine_seconds(unchecked, [asset], workers) for asset in unchecked.stages}
-            seconds["checks"] = _engine_seconds(Project(config), [], workers)
+            costs = {asset: _engine_cost(unchecked, [asset], workers) for asset in unchecked.stages}
+            costs["checks"] = _engine_cost(Project(config), [], workers)
         finally:
             workers.close()
-        return harness.text_bytes(config) / 1e6, seconds
+        return harness.text_bytes(config) / 1e6, costs
 
 
 def main() -> None:
@@ -54,10 +63,15 @@ def main() -> None:
 
     if options.only != "commands":
         runs = [stages(corpus.absolute()) for corpus in (options.corpus, options.large) if corpus]
-        harness.print_header(["stage", *(f"{unit} at {size:,.0f} MB" for size, _ in runs for unit in ("s", "MB/s"))])
+        units = ("s", "MB/s", "GB from disk")
+        harness.print_header(["stage", *(f"{unit} at {size:,.0f} MB" for size, _ in runs for unit in units)])
         for stage in runs[0][1]:
-            harness.print_row(stage, *(cell for size, s in runs for cell in (s[stage], f"{size / s[stage]:,.0f}")))
-        shares = ", ".join(f"{seconds['checks'] / sum(seconds.values()):.0%}" for _, seconds in runs)
+            cells = [
+                (c[stage].seconds, f"{size / c[stage].seconds:,.0f}", c[stage].bytes_from_disk / 1e9)
+                for size, c in runs
+            ]
+            harness.print_row(stage, *(cell for own in cells for cell in own))
+        shares = ", ".join(f"{c['checks'].seconds / sum(cost.seconds for cost in c.values()):.0%}" for _, c in runs)
         print(f"\nThe checks' share of the time: {shares}")
 
 
