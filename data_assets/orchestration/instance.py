@@ -94,10 +94,8 @@ class _ConnectedEventLog(SqliteEventLogStorage):
 
 
 def _connect(path: str) -> sqlalchemy.Connection:
-    url, options = (
-        sqlalchemy.URL.create("sqlite", database=path),
-        {"timeout": _BUSY_SECONDS, "check_same_thread": False},
-    )
+    url = sqlalchemy.URL.create("sqlite", database=path)
+    options = {"timeout": _BUSY_SECONDS, "check_same_thread": False}  # A lock keeps it to one thread at a time.
     engine = sqlalchemy.create_engine(url, connect_args=options, poolclass=sqlalchemy.NullPool)
     # With a WAL, a power cut can then lose the last events but cannot corrupt the file.
     sqlalchemy.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = NORMAL"))
