@@ -1,6 +1,6 @@
 """Other ways from jsonl.zst to token files, each a process of its own.
 
-python -m benchmarks.peers {datatrove,tokens,outputs} CORPUS TOKENIZER_FOLDER OUT_DIR
+python -m benchmarks.peers {datatrove,datatrove_lean,tokens,outputs} CORPUS TOKENIZER_FOLDER OUT_DIR
 """
 
 import io
@@ -21,7 +21,7 @@ BATCH_BYTES = 2 << 20
 _CHUNK_BATCHES = 32
 
 
-def datatrove(corpus: Path, tokenizer: Path, out: Path) -> None:
+def datatrove(batch_size: int, corpus: Path, tokenizer: Path, out: Path) -> None:
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import DocumentTokenizer
@@ -29,7 +29,11 @@ def datatrove(corpus: Path, tokenizer: Path, out: Path) -> None:
     steps = [
         JsonlReader(str(corpus), glob_pattern="**/*.jsonl.zst"),
         DocumentTokenizer(
-            str(out / "tokens"), str(tokenizer / "tokenizer.json"), eos_token=None, shuffle_documents=False
+            str(out / "tokens"),
+            str(tokenizer / "tokenizer.json"),
+            eos_token=None,
+            batch_size=batch_size,
+            shuffle_documents=False,
         ),
     ]
     LocalPipelineExecutor(steps, tasks=usable_cores(), logging_dir=str(out / "logs")).run()
@@ -91,5 +95,10 @@ def bare(with_parquet: bool, corpus: Path, tokenizer: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    ways = {"datatrove": datatrove, "tokens": partial(bare, False), "outputs": partial(bare, True)}
+    ways = {
+        "datatrove": partial(datatrove, 10_000),
+        "datatrove_lean": partial(datatrove, 1000),
+        "tokens": partial(bare, False),
+        "outputs": partial(bare, True),
+    }
     ways[sys.argv[1]](*map(Path, sys.argv[2:]))
