@@ -7,7 +7,7 @@ _ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 def collect_garbage_rarely() -> None:
-    """At Python's own rate, imports and the decoding of small records spend a tenth of their time on it."""
+    """Imports and the decoding of small records make many objects and no cycles, so searching them is wasted."""
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 

@@ -79,12 +79,13 @@ def _first_of_file(store: Store, path: str) -> str:
         for file in store.manifests.read(ref.current).sources
         if f"/{path}".endswith(f"/{file.path}")
     ]
-    ids = {key: f"{id_prefix(key, inside)}-1" for length, key, inside in found if length == max(found)[0]}
+    if not found:
+        raise _no_document(path)
+    longest = max(found)[0]
+    ids = {key: f"{id_prefix(key, inside)}-1" for length, key, inside in found if length == longest}
     if len(ids) > 1:
         choices = ", ".join(f"{document_id} in {key}" for key, document_id in islice(ids.items(), 10))
         raise UserError(f"more than one partition has a file {path!r}. Name one by its id: {choices}")
-    if not ids:
-        raise _no_document(path)
     return ids.popitem()[1]
 
 

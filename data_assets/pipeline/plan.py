@@ -79,7 +79,9 @@ def explain_verdict(verdict: Verdict) -> str:
     # Double quotes read better around SQL, where the shell leaves them alone.
     quoted = shlex.quote(verdict.sql) if re.search(r'["$`!]|\\(\\|\n|$)', verdict.sql) else f'"{verdict.sql}"'
     lines = [f"check {verdict.name}: {verdict.detail}", *verdict.examples, f"data-assets sql --failed {quoted}"]
-    return "\n  ".join(filter(None, [*lines, ADVICE.get(verdict.name)]))
+    if advice := ADVICE.get(verdict.name):
+        lines.append(advice)
+    return "\n  ".join(lines)
 
 
 def _difference(built: Recipe, wanted: Recipe) -> str | None:

@@ -77,7 +77,7 @@ def test_a_loop_that_sets_the_epoch_resumes_inside_it(store):
         ("token_batches", {"seq_len": 49}, "seq_len=48, not 49"),
         ("token_batches", {"partitions": ["code"]}, "other partitions"),
         ("token_batches", {"weights": {"code": 1, "prose": 1, "digits": 1}}, "other weights"),
-        ("byte_batches", {}, "loader='token_batches', not 'byte_batches'. Make"),
+        ("byte_batches", {}, r"loader='token_batches', not 'byte_batches'\. Make the loader as it was made then\.$"),
     ],
 )
 def test_a_state_from_other_settings_is_refused_by_name(store, kind, options, message):
