@@ -49,7 +49,9 @@ def read_model(path: Path) -> tuple[Weights, dict[str, Any]]:
 
 
 @lru_cache(maxsize=1)
-def load_scorer(path: Path, reset_at_newline: bool = False, precision: str = "auto") -> Scorer:
+def load_scorer(
+    path: Path, reset_at_newline: bool = False, precision: str = "auto", device: str | None = None
+) -> Scorer:
     """Loaded once in a process: a file in the store never changes. Only a transformer imports torch."""
     tensors, header = read_model(path)
     if header["kind"] == "ngram":
@@ -59,7 +61,7 @@ def load_scorer(path: Path, reset_at_newline: bool = False, precision: str = "au
     from data_assets.entropy.runtime import choose_runtime
     from data_assets.entropy.scoring import TransformerScorer
 
-    return TransformerScorer(Shape(**header["shape"]), tensors, choose_runtime(precision), reset_at_newline)
+    return TransformerScorer(Shape(**header["shape"]), tensors, choose_runtime(precision, device), reset_at_newline)
 
 
 def save_transformer(shape: Shape, weights: Weights, path: Path) -> None:

@@ -1,6 +1,7 @@
 """How a transformer runs on this machine, and what it falls back to."""
 
 import os
+import re
 import warnings
 from dataclasses import dataclass, replace
 
@@ -51,16 +52,26 @@ class Runtime:
         return self.uncompiled()
 
 
-def choose_runtime(precision: str = "auto") -> Runtime:
-    """The first visible GPU, or else the CPU. A build gives each GPU a process of its own."""
-    capability = torch.cuda.get_device_capability() if torch.cuda.is_available() else None
+def choose_runtime(precision: str = "auto", device: str | None = None) -> Runtime:
+    """By default torch's current GPU, or else the CPU. A build gives each GPU a process of its own."""
+    chosen = _named_device(device) if device is not None else "cuda" if torch.cuda.is_available() else "cpu"
+    capability = None if chosen == "cpu" else torch.cuda.get_device_capability(chosen)
     if precision == "fp8" and (capability or (0, 0)) < (8, 9):
         raise UserError("entropy: precision fp8 needs a GPU of compute capability 8.9 or more, such as an H100")
     if capability is None:
-        if os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1"):
+        if device is None and os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1"):
             warnings.warn("torch cannot use the GPU that this process was given, so the CPU is used", stacklevel=2)
         return Runtime()
     modern = capability >= (8, 0)  # Earlier cards have no bf16, and Triton does not support them.
     dtype = torch.float32 if precision == "float32" else torch.bfloat16 if modern else torch.float16
-    runtime = Runtime("cuda", dtype, True, _GPU_BATCH_TOKENS, precision == "fp8")
+    runtime = Runtime(chosen, dtype, True, _GPU_BATCH_TOKENS, precision == "fp8")
     return runtime if modern else runtime.uncompiled()
+
+
+def _named_device(device: str) -> str:
+    name = str(device)  # A `torch.device` will do too.
+    if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", name)):
+        raise UserError(f'device must be "cpu", "cuda" or "cuda:N", not {name!r}')
+    if name != "cpu" and int(match[1] or 0) >= (count := torch.cuda.device_count()):
+        raise UserError(f"there is no device {name}: torch sees {count} GPUs")
+    return name

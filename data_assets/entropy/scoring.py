@@ -62,7 +62,8 @@ class TransformerScorer:
         for values in self._batches(TokenStream(text, offsets, self._reset_at_newline)):
             # A copy to the host that does not block lands in pinned memory, and is there once the event has passed.
             on_host = values.to("cpu", non_blocking=True)
-            in_flight.append((on_host, torch.cuda.current_stream().record_event() if values.is_cuda else None))
+            arrival = torch.cuda.current_stream(values.device).record_event() if values.is_cuda else None
+            in_flight.append((on_host, arrival))
             if len(in_flight) > _BATCHES_AHEAD:
                 yield collect()
         while in_flight:

@@ -25,7 +25,8 @@ from data_assets.store.snapshots import served
 class Patcher:
     """A document is BOS, its bytes, EOS. Text may be given as `bytes`, which only `bpe` needs to be valid UTF-8."""
 
-    def __init__(self, store: Store, manifest: Manifest, partition: str | None) -> None:
+    def __init__(self, store: Store, manifest: Manifest, partition: str | None, device: str | None) -> None:
+        self._device = device
         self._lease = Lease([store.manifests.path(manifest.id)])
         self._paths = {
             role: store.objects.path(file)
@@ -71,7 +72,7 @@ class Patcher:
     def _scorer(self) -> Scorer:
         # One text at a time gains nothing from fp8, which most devices lack.
         scoring = {name: value for name, value in self._scoring.items() if value != "fp8"}
-        return load_scorer(self._paths["entropy_model"], **scoring)
+        return load_scorer(self._paths["entropy_model"], device=self._device, **scoring)
 
 
 def _encoded(text: str | bytes) -> bytes:
@@ -82,7 +83,7 @@ def stored_rule(store: Store, patcher_manifest: Manifest, partition: str | None)
     return read_patcher(store.objects.path(patcher_manifest.parts[0].files["patcher"]), partition)[0]
 
 
-def load_patcher(store: Store, partition: str | None = None) -> Patcher:
+def load_patcher(store: Store, partition: str | None = None, device: str | None = None) -> Patcher:
     """The patcher that the stored patches were made with. `partition` picks a threshold, if each has its own."""
     built = built_partitions(store, "patches")
     if patches := served(store, "patches", [partition] if partition and partition in built else None):
@@ -94,4 +95,4 @@ def load_patcher(store: Store, partition: str | None = None) -> Patcher:
     known = sorted({*built, *(str(node.partition) for node in store.refs.all("raw"))})
     if partition is not None and partition not in known:
         raise UserError(f"there is no partition {partition!r}; {suggest(partition, known)}")
-    return Patcher(store, manifest, partition)
+    return Patcher(store, manifest, partition, device)

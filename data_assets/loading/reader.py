@@ -159,11 +159,14 @@ class StoreReader:
         assert manifest
         return load_tokenizer(store, manifest, **options)
 
-    def patcher(self, partition: str | None = None) -> Patcher:
-        """Cuts new text as the stored patches were cut. `partition` picks the threshold, if each has its own."""
+    def patcher(self, partition: str | None = None, *, device: str | None = None) -> Patcher:
+        """Cuts new text as the stored patches were cut. `partition` picks the threshold, if each has its own.
+
+        A transformer runs on `device`, such as "cpu" or "cuda:1". The default is torch's current GPU, or else the CPU.
+        """
         from data_assets.loading.patcher import load_patcher
 
-        return load_patcher(self._store, partition)
+        return load_patcher(self._store, partition, device)
 
     def sql(self, query: str, *, failed: bool = False) -> pa.Table:
         """Run a DuckDB query over the store's views. With `failed`, over the latest builds, passed or not."""

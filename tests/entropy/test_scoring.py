@@ -154,7 +154,7 @@ def test_a_compiler_that_fails_or_is_wrong_gives_way_to_the_plain_path(stored, e
 )
 def test_each_card_gets_a_type_that_it_has(monkeypatch, capability, dtype, compiled):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert (choose_runtime().dtype, choose_runtime().compiled) == (dtype, compiled)
     with pytest.raises(UserError, match="fp8 needs a GPU"):
         choose_runtime("fp8")

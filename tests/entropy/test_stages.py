@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 
+from data_assets import open_store
 from data_assets.errors import UserError
 from data_assets.loading.patcher import load_patcher
 from data_assets.pipeline.sampling import plan_sample, read_sample
@@ -136,6 +137,18 @@ def test_a_transformer_reports_its_training_and_is_not_retrained_for_newlines(sm
     assert patcher.entropies("ab\nxyz")[3:] == pytest.approx(patcher.entropies("cd\nxyz")[3:], abs=0.004)
     for row in small.sql("FROM documents JOIN entropies USING (id) LIMIT 10"):
         assert patcher.entropies(row["text"]) == pytest.approx(np.array(row["entropies"]), abs=0.004)
+
+
+def test_a_patcher_keeps_off_the_gpu_when_told(small, monkeypatch):
+    small.configure(entropy=TRANSFORMER).build("patches")
+    (row,) = small.sql("FROM documents JOIN entropies USING (id) LIMIT 1")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda *_: pytest.fail("it asked for the GPU"))
+    store = open_store(small.store.root)
+    assert store.patcher(device="cpu").entropies(row["text"]) == pytest.approx(np.array(row["entropies"]), abs=0.004)
+    for device, message in [("cuda:99", "there is no device cuda:99"), ("gpu", "device must be")]:
+        with pytest.raises(UserError, match=message):
+            store.patcher(device=device)("text")
 
 
 @pytest.mark.slow
