@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class PassingError(UserError):
     """A fault that may be gone on the next try, such as a lost worker or a file that is still being written."""
+
+
+class OutOfMemoryError(PassingError):
+    """A worker ran out of memory, or died as one does that the kernel ends for it."""

@@ -38,6 +38,8 @@ def run_build(
     for node in refitted:
         project.request_retraining(node)
     if dry_run:
+        for stage in project.stages.values():
+            stage.validate()
         plan = make_plan(project, project.nodes(assets, partitions))
         lines = [state_line(node, plan.states[node]) for node in plan.stale] + leftover_lines(project)
         console().print(*(lines if lines else (_ALL_FRESH,)), sep="\n")

@@ -8,7 +8,7 @@ from data_assets.config.section import Section
 
 
 class Compute(Section):
-    workers: PositiveInt | None = None  # Default: the cores this process may use.
+    workers: PositiveInt | None = None  # Default: as many as this process has cores and memory for.
     gpus: NonNegativeInt | None = None  # Default: all there are.
     # Ray takes other words, such as "local", as a request to start a cluster.
     ray: str | None = Field(default=None, pattern=r"^(auto|[^/\s]+:\d{1,5})$")

@@ -40,6 +40,13 @@ class Config(Section):
         """A path as written in the config, which starts at the config's folder."""
         return self._file.parent / Path(path).expanduser()
 
+    @field_validator("store")
+    @classmethod
+    def _store_is_a_folder(cls, given: str) -> str:
+        if "://" in given:
+            raise ValueError("a store is a folder on this machine or on a mounted file system, and cannot be a URL")
+        return given
+
     @field_validator("sources", "tokenizers", mode="before")
     @classmethod
     def _entries_have_names(cls, given: Any, info: ValidationInfo) -> Any:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from data_assets.errors import UserError
@@ -18,10 +19,18 @@ _HELP = (
 )
 
 
+def require_runnable(store: Store, where: str) -> None:
+    _meets(store, tables.one_batch(tables.DOCUMENTS.append(tables.OMITTED.field("row")).empty_table()), where)
+
+
 def meets(store: Store, documents: Path, where: str) -> NDArray[np.bool_]:
     """For each document, whether the condition is true of it. As in SQL, NULL is not."""
     named = set(re.findall(r"\w+", where.lower()))
-    batch = tables.read_kept(documents, None, ["row", *(name for name in tables.DOCUMENTS.names if name in named)])
+    columns = ["row", *(name for name in tables.DOCUMENTS.names if name in named)]
+    return _meets(store, tables.read_kept(documents, None, columns), where)
+
+
+def _meets(store: Store, batch: pa.RecordBatch, where: str) -> NDArray[np.bool_]:
     # No other file can be read, since an edit to it would go unnoticed.
     with cursor(store, threads=1, enable_external_access=False) as database:
         try:

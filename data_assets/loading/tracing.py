@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, islice
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -48,11 +49,11 @@ class Trace:
 def trace(store: Store, name: str) -> Trace:
     """From the builds that are served or, if they lack the document, from those that failed a check.
 
-    `name` is the document's id, or the path of the file whose first row it is.
+    `name` is the document's id, or the path of the file whose first document it is.
     """
     document_id = name if _ID.fullmatch(name) else _first_of_file(store, name)
     for chunks, raw, file in _likeliest_first(store, document_id):
-        path = store.objects.path(file)
+        path = store.objects.present(file)
         if (row := pc.index(tables.read_kept(path, None, ["id"])["id"], document_id).as_py()) >= 0:
             (document,) = tables.read_kept(path, None, tables.DOCUMENTS.names)[row : row + 1].to_pylist()
             made = {
@@ -71,22 +72,35 @@ def _no_document(name: str) -> UserError:
 
 
 def _first_of_file(store: Store, path: str) -> str:
-    """`path` may start above the source's folder. The file whose own path matches the most of it is meant."""
-    found = [
-        (len(file.path), str(node.partition), file.path)
-        for node, ref in store.refs.all("raw").items()
-        if ref.current
-        for file in store.manifests.read(ref.current).sources
-        if f"/{path}".endswith(f"/{file.path}")
-    ]
-    if not found:
+    """`path` may start above the source's folder, and end inside an archive. The longest match of a file counts."""
+    matches = []
+    for ref in store.refs.all("chunks").values():
+        for chunks in islice(_versions(store, ref), 1):
+            raw = store.manifests.read(chunks.recipe.inputs["raw"])
+            for file in raw.sources:
+                if (start := f"/{path}/".rfind(f"/{file.path}/")) >= 0:
+                    matches.append((path[start:], raw.report.get("location"), chunks))
+    longest = max((len(inside) for inside, _, _ in matches), default=0)
+    firsts: dict[object, dict[str, Any]] = {}  # The partitions of one source may share its files.
+    for inside, location, chunks in matches:
+        if len(inside) == longest and (row := _first_row(store, chunks, inside)):
+            firsts[location] = min(firsts.get(location, row), row, key=itemgetter("source_file", "source_row"))
+    if not firsts:
         raise _no_document(path)
-    longest = max(found)[0]
-    ids = {key: f"{id_prefix(key, inside)}-1" for length, key, inside in found if length == longest}
-    if len(ids) > 1:
-        choices = ", ".join(f"{document_id} in {key}" for key, document_id in islice(ids.items(), 10))
+    if len(firsts) > 1:
+        choices = ", ".join(f"{row['id']} in {row['partition']}" for row in islice(firsts.values(), 10))
         raise UserError(f"more than one partition has a file {path!r}. Name one by its id: {choices}")
-    return ids.popitem()[1]
+    return str(firsts.popitem()[1]["id"])
+
+
+def _first_row(store: Store, chunks: Manifest, path: str) -> dict[str, Any] | None:
+    for part in chunks.parts:
+        columns = ["partition", "id", "source_file", "source_row"]
+        rows = tables.read_parquet(store.objects.present(part.files["documents"]), columns)
+        files = rows["source_file"]
+        for row in rows.filter(pc.or_(pc.equal(files, path), pc.starts_with(files, f"{path}/")))[:1].to_pylist():
+            return dict(row)
+    return None
 
 
 def _versions(store: Store, ref: Ref) -> Iterator[Manifest]:
@@ -119,9 +133,9 @@ def _made(store: Store, ref: Ref, chunk: File, document_id: str) -> Made | None:
             continue
         files, kind = manifest.parts[chunks.index(chunk)].files, kind_of(manifest.asset)
         if kind != "selection":
-            batch = tables.map_arrow(store.objects.path(files[kind]))
+            batch = tables.map_arrow(store.objects.present(files[kind]))
         elif "dropped" in files:
-            batch = tables.read_kept(store.objects.path(files["dropped"]), None, tables.DROPPED.names)
+            batch = tables.read_kept(store.objects.present(files["dropped"]), None, tables.DROPPED.names)
         else:
             return Made(lineage, None)
         row = pc.index(batch["id"], document_id).as_py()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from data_assets.errors import UserError
+from data_assets.errors import OutOfMemoryError, UserError
 from data_assets.pipeline.dispatch import dispatch
 from data_assets.pipeline.work import Job, Needs, Task, Unit, checks_digest, reusable
 from data_assets.pipeline.workers import Workers
@@ -75,7 +75,14 @@ class Context:
             inputs = {role: file for m in self.inputs.values() for role, file in m.parts[0].files.items()}
             fitted_on = {str(manifest.partition): manifest.data_version for manifest in self.training}
             work = partial(_fit, work, fitted_on)
-            return self._run([Unit(key, work, inputs, size, needs)], (), self.effort, fitted=True)[0]
+            try:
+                return self._run([Unit(key, work, inputs, size, needs)], (), self.effort, fitted=True)[0]
+            except OutOfMemoryError:
+                if not self.training:
+                    raise
+                raise OutOfMemoryError(
+                    "the worker that was fitting it ran out of memory, or died. Lower its `sample_mb`."
+                ) from None
         for file in receipt.parts[0].files.values():
             if not self.store.objects.holds(file):
                 raise UserError(

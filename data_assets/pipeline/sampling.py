@@ -74,7 +74,7 @@ def read_sample(
     from data_assets.store import tables
 
     for draw in draws:
-        paths = {role: store.objects.path(file) for role, file in draw.files.items()}
+        paths = {role: store.objects.verified(file) for role, file in draw.files.items()}
         if "byte_shards" in paths:
             batch = tables.map_arrow(paths["byte_shards"])
         else:

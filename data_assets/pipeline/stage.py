@@ -35,6 +35,9 @@ class Stage(ABC):
         """All that affects the output, beside the upstream assets, as JSON values."""
         return {}
 
+    def validate(self) -> None:  # noqa: B027
+        """Raise `UserError` for a setting that takes too long to check each time the config is read."""
+
     def outside_change(self, partition: str | None, built: Manifest | None) -> str | None:
         """How something outside the store and the config has changed since `built`, if it has.
 

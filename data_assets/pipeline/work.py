@@ -9,22 +9,22 @@ import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import OutOfMemoryError, PassingError, UserError
 from data_assets.quality.check import Check
 from data_assets.store.durable import write_atomically
-from data_assets.store.fingerprints import Stamp, stamp
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Finding, Part
-from data_assets.store.objects import File, describe
+from data_assets.store.objects import File
 from data_assets.store.receipts import Receipt
 from data_assets.store.refs import Node
+from data_assets.store.view_names import tables_in
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -69,12 +69,7 @@ class Task:
         self._reported = time.monotonic()
 
     def path(self, role: str) -> Path:
-        """An input, once it is known to be intact: work on an altered one would outlive its repair."""
-        path = self.store.objects.path(self.inputs[role])
-        if not _has_its_hash(path, tuple(stamp(each.stat()) for each in (path, *path.glob("*")))):
-            self.store.objects.mark(path.name, damaged=True)
-            raise PassingError(f"{path} has been altered. Run `data-assets verify`, and then build again.")
-        return path
+        return self.store.objects.verified(self.inputs[role])
 
     def kept(self, columns: list[str]) -> "pa.RecordBatch":
         """The selected documents of the unit's chunk."""
@@ -129,15 +124,11 @@ def perform(job: Job) -> list[Part]:
         store.receipts.put(unit.key, Receipt(parts, checks_digest(job.checks)), durable=job.fitted)
     except OSError as error:
         raise PassingError(explain_os_error(error, store)) from None
+    except MemoryError:
+        raise OutOfMemoryError("a worker ran out of memory. Use fewer workers.") from None
     finally:
         (progress_folder(store) / unit.key).unlink(missing_ok=True)
     return parts
-
-
-@lru_cache(maxsize=64)
-def _has_its_hash(path: Path, stamps: tuple[Stamp, ...]) -> bool:
-    """Remembered, since every chunk has the same tokenizer or model among its inputs."""
-    return describe(path).name == path.name
 
 
 def answer(job: Job) -> Answer:
@@ -156,8 +147,10 @@ def explain_os_error(error: OSError, store: Store) -> str:
     return str(error)
 
 
-def lost_worker_error() -> PassingError:
-    return PassingError(f"a worker died {ATTEMPTS} times on one chunk. If memory is short, use fewer workers.")
+def lost_worker_error() -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"a worker died {ATTEMPTS} times on one unit of work. If memory is short, use fewer workers."
+    )
 
 
 def stopped_error() -> PassingError:
@@ -176,8 +169,10 @@ def find(store: Store, node: Node, checks: Sequence[Check], files: Mapping[str, 
     from data_assets.store.sql import Piece
 
     tokenizer = node.asset.partition("/")[2]
+    read = {origin.role for check in checks for origin in tables_in(check.sql).values()}
     pieces = {
-        role: [Piece(store.objects.path(file), node.partition, tokenizer) for file in listed]
+        role: [Piece(store.objects.verified(file), node.partition, tokenizer) for file in listed]
         for role, listed in files.items()
+        if role in read
     }
     return run_checks(store, checks, pieces)

@@ -4,6 +4,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,13 +54,19 @@ def collect_garbage(store: Store, keep_days: float, *, dry_run: bool = False) ->
     garbage = Garbage(paths, sum(map(_size, paths)))
     if not dry_run:
         # Referrers go before what they refer to, so being stopped midway leaves a sound store.
-        for node, ref in store.refs.all().items():
-            history = {name: until for name, until in ref.history.items() if name in manifests}
-            if history != ref.history:
-                store.refs.put(node, replace(ref, history=history))
+        with suppress(OSError):  # On a full disk, refs cannot be written until there is room.
+            _forget_history(store, manifests)
         for path in paths:
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        _forget_history(store, manifests)
     return garbage
+
+
+def _forget_history(store: Store, kept: set[str]) -> None:
+    for node, ref in store.refs.all().items():
+        history = {name: until for name, until in ref.history.items() if name in kept}
+        if history != ref.history:
+            store.refs.put(node, replace(ref, history=history))
 
 
 def _live(store: Store, cutoff: float) -> tuple[set[str], set[str]]:

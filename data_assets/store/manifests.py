@@ -69,7 +69,7 @@ class Manifest(msgspec.Struct, frozen=True, weakref=True):
 
     @property
     def files(self) -> list[File]:
-        return [file for part in self.parts for file in part.files.values()]
+        return [part.files[role] for part in self.parts for role in sorted(part.files)]  # As they are stored.
 
     @property
     def stored_bytes(self) -> int:

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import msgspec
 
+from data_assets.errors import PassingError, UserError
 from data_assets.store.durable import sync, write_atomically
 from data_assets.store.hashing import digest, hash_file
 
 _OBJECT_NAME = re.compile(r"[0-9a-f]{32}(\.[^.]+)?")
+_intact: set[int] = set()  # What this process has written or hashed, for as long as the file system shows no change.
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
@@ -46,6 +48,17 @@ def _members(folder: str | Path) -> list[str]:
     return [name for name in os.listdir(folder) if not name.startswith(".")]
 
 
+def _stamps(path: Path) -> int:
+    statuses = (each.stat() for each in (path, *path.glob("*")))
+    return hash((path, *((each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses)))
+
+
+def _has_its_hash(path: Path) -> bool:
+    if (stamps := _stamps(path)) not in _intact and describe(path).name == path.name:
+        _intact.add(stamps)
+    return stamps in _intact
+
+
 @dataclass(frozen=True)
 class Objects:
     folder: Path
@@ -67,6 +80,19 @@ class Objects:
         except FileNotFoundError:
             return False
         return intact and not os.access(f"{self.damage}/{file.name}", os.F_OK)
+
+    def present(self, file: File) -> Path:
+        """The object's path, for readers, who cannot wait for it to be hashed."""
+        if not self.holds(file):
+            raise UserError(f"{self.path(file)} is missing or damaged. Run `data-assets build` to repair it.")
+        return self.path(file)
+
+    def verified(self, file: File) -> Path:
+        """The object's path, once it is known to be intact: work on an altered one would outlive its repair."""
+        if not _has_its_hash(path := self.path(file)):
+            self.mark(file.name, damaged=True)
+            raise PassingError(f"{path} has been altered. Run `data-assets verify`, and then build again.")
+        return path
 
     def mark(self, name: str, *, damaged: bool) -> None:
         if damaged:
@@ -96,6 +122,7 @@ class Objects:
             destination.parent.mkdir(parents=True, exist_ok=True)
             source.replace(destination)
         self.mark(file.name, damaged=False)
+        _intact.add(_stamps(self.path(file)))
         return file
 
     def settle(self, files: Collection[File]) -> None:

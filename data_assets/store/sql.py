@@ -73,6 +73,7 @@ def _widest(column: str, pieces: Sequence[Piece]) -> pa.DataType:
 def _database(scratch: Path, **settings: Any) -> duckdb.DuckDBPyConnection:
     own: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": f"{scratch}/{uuid.uuid4().hex}"}
     database = duckdb.connect(config=own)
+    settings = {"TimeZone": "UTC", "Calendar": "gregorian"} | settings  # DuckDB takes both from the machine.
     for name, value in settings.items():  # Afterwards, since some settings lock those above.
         database.execute(f"SET GLOBAL {name} = '{value}'")
     return database
@@ -136,7 +137,7 @@ def query(store: Store, sql: str, *, failed: bool = False) -> pa.Table:
         for manifests in () if failed else by_asset.values():
             require_one_fit(store, manifests)
         return [
-            Piece(store.objects.path(part.files[role]), manifest.partition, asset.partition("/")[2])
+            Piece(store.objects.present(part.files[role]), manifest.partition, asset.partition("/")[2])
             for asset, manifests in by_asset.items()
             for manifest in manifests
             for part in manifest.parts

@@ -1,11 +1,13 @@
 import subprocess
 
+import pytest
 from msgspec.structs import replace
 
 from data_assets.store.garbage import collect_garbage
 from data_assets.store.leases import Lease
 from data_assets.store.refs import Node
 from data_assets.store.verification import verify
+from tests.support.namespace import NoNamespaceError, namespace
 from tests.support.text import prose
 from tests.support.workspace import COMMAND, work_done
 
@@ -85,3 +87,21 @@ def test_gc_waits_for_a_running_build(small):
     gc.communicate(timeout=60)
     assert gc.returncode == 0
     assert not any(map(small.store.objects.holds, old.files))
+
+
+def test_gc_makes_room_on_a_full_disk(small):
+    old, store = supersede(small), small.store.root
+    script = """
+        mv "$0" spare; mkdir "$0"; mount -t tmpfs -o size=8m none "$0"; cp -a spare/. "$0"; rm -r spare
+        cat /dev/zero > "$0/filler" || "$@"
+        cp -a "$0" spare; umount "$0"; rmdir "$0"; mv spare "$0"
+    """
+    try:
+        with namespace() as enter:
+            command = [*enter, "sh", "-ec", f"cd '{small.root}'; {script}", store, *COMMAND, "gc", "--keep-days=0"]
+            result = subprocess.run(command, capture_output=True, text=True)
+    except NoNamespaceError as error:
+        pytest.skip(str(error))
+    assert "No space left" in result.stderr and result.returncode == 0, result.stderr
+    assert not any(map(small.store.objects.holds, old.files))
+    assert verify(small.store)[1] == []

@@ -80,3 +80,39 @@ def test_a_newer_format_is_refused(small):
     (store.root / MARKER_NAME).write_text('{"format": 2}')
     with pytest.raises(UserError, match=r"format 2.*Upgrade"):
         small.open()
+
+
+@pytest.mark.parametrize(
+    ("sections", "asset", "damaged", "role"),
+    [
+        ({}, "tokenizer", "chunks", "documents"),
+        ({}, "entropy_model", "byte_shards", "byte_shards"),
+        ({"selection": {"dedup": "exact"}}, "selection", "chunks", "documents"),
+        (
+            {"checks": {"custom": {"none": {"sql": "FROM byte_shards WHERE text = ''"}}}},
+            "byte_shards",
+            *["byte_shards"] * 2,
+        ),
+    ],
+    ids=["tokenizer", "model", "dedup", "check"],
+)
+def test_no_fit_dedup_or_check_reads_an_altered_object(small, sections, asset, damaged, role):
+    small.build("byte_shards")
+    path = file_of(small, damaged, "code", role)
+    intact = path.read_bytes()
+    if role == "documents":  # A valid file of the same size, so that only its hash tells.
+        path.write_bytes(intact.replace(b"parquet-cpp", b"parquet-xxx"))
+    else:
+        flip_a_bit(path)
+    outcomes = small.configure(**sections).try_build(asset)
+    assert [o for o in outcomes.values() if o.state.condition == "failed" and "has been altered" in o.state.reason]
+    small.build(asset)
+    assert path.read_bytes() == intact
+
+
+def test_sql_refuses_a_file_that_status_calls_damaged(small):
+    small.build("byte_shards")
+    flip_a_bit(file_of(small, "byte_shards", "code", "byte_shards"))
+    verify(small.store)
+    with pytest.raises(UserError, match="missing or damaged"):
+        small.sql("SELECT text FROM byte_shards")

@@ -44,6 +44,13 @@ class Selection(Stage):
         evaluation = {"evaluation files": _content(self._evaluation_files(chosen))} if chosen.decontaminate else {}
         return chosen.chosen(exclude={"decontaminate"}) | evaluation
 
+    def validate(self) -> None:
+        overrides = (source.selection for source in self.config.sources.values())
+        for where in filter(None, {self.config.selection.overridden_by(each).where for each in overrides}):
+            from data_assets.curation.predicate import require_runnable
+
+            require_runnable(self.store, where)
+
     def _evaluation_files(self, chosen: Chosen) -> list[Placed]:
         return [
             file for path in chosen.decontaminate for file in list_evaluation(self.store, self.config.resolve(path))
@@ -168,7 +175,7 @@ def _sign(shingle_words: int, threshold: float, task: Task) -> list[Part]:
 def _deduplicate(threshold: float | None, listed: Sequence[tuple[Files, int]], task: Task) -> list[Part]:
     from data_assets.curation.duplicates import Chunk, find_duplicates
 
-    path = task.store.objects.path
+    path = task.store.objects.verified
     chunks = [
         Chunk(
             path(files["documents"]),

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from data_assets.config.project import Config
+from data_assets.errors import UserError
 from data_assets.pipeline.context import Context
 from data_assets.pipeline.partitions import source_of
 from data_assets.pipeline.stage import Output, Stage
@@ -11,7 +12,7 @@ from data_assets.pipeline.stages.selection import kept_files
 from data_assets.pipeline.work import Task
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Part
-from data_assets.tokenization.structure.languages import parser_named
+from data_assets.tokenization.structure.languages import intended_language, parser_named
 
 
 class Structure(Stage):
@@ -22,6 +23,12 @@ class Structure(Stage):
         self.asset = f"structure/{name}"
         self.upstream = ("selection", f"tokenizer/{name}", f"shards/{name}")
         self._max_length = config.tokenizers[name].max_length
+        for key, source in config.sources.items():
+            if intended := intended_language(source.language):
+                raise UserError(
+                    f"sources.{key}.language: `structure` has no parser for {source.language!r}; did you mean "
+                    f"{intended!r}? If not, give it as `domain`."
+                )
 
     def settings(self, partition: str | None) -> dict[str, Any]:
         return {"language": parser_named(source_of(self.config, str(partition)).language)}

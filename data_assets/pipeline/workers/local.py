@@ -14,8 +14,9 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from data_assets.pipeline.hardware import ONE_THREAD, gpus_to_use, usable_cores, visible_gpus
+from data_assets.pipeline.hardware import ONE_THREAD, gpus_to_use, visible_gpus
 from data_assets.pipeline.work import ATTEMPTS, Answer, Job, Needs, answer, lost_worker_error, stopped_error
+from data_assets.pipeline.workers.limits import default_workers
 from data_assets.startup import collect_garbage_rarely, import_arrow_without_pandas
 from data_assets.store.manifests import Part
 
@@ -106,7 +107,7 @@ class _Worker(threading.Thread):
 
 class LocalWorkers:
     def __init__(self, cores: int | None, gpus: int | None) -> None:
-        self._cores = cores or usable_cores()
+        self._cores = cores or default_workers()
         self._gpus = visible_gpus()[: gpus_to_use(gpus, len(visible_gpus()), "this machine")]
         self.slots = max(self._cores, len(self._gpus))
         self._waiting: dict[Needs, _Waiting] = {}

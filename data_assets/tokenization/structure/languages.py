@@ -9,9 +9,10 @@ Rules are node kinds, as the grammar names them, with spaces between:
 A language's rules outrank the common ones.
 """
 
+import difflib
 from dataclasses import dataclass, field
 
-from data_assets.sources.languages import LANGUAGE_BY_ENDING
+from data_assets.sources.languages import LANGUAGE_BY_ENDING, language_named
 
 _LABEL_NAMES = (
     "none import function_def class_def if elif else for while try except return assignment call comment string number "
@@ -213,6 +214,14 @@ _BY_ENDING = {ending: _BY_NAME[name] for ending, name in LANGUAGE_BY_ENDING.item
 def parser_named(word: str | None) -> str | None:
     """The key in `LANGUAGES` for a source's `language`, which may also be an alias or a file ending."""
     return (_BY_NAME | _BY_ENDING).get((word or "").lower())
+
+
+def intended_language(word: str | None) -> str | None:
+    """The language with a parser that `word` looks like a misspelling of. Languages with no parser are no mistake."""
+    word = (word or "").lower()
+    if parser_named(word) or language_named(word) or len(word) < 4:  # Shorter words are codes of human languages.
+        return None
+    return next(iter(difflib.get_close_matches(word, list(_BY_NAME), n=1, cutoff=0.75)), None)
 
 
 def parser_of_file(path: str) -> str | None:
