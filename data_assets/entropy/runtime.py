@@ -11,7 +11,7 @@ from torch import Tensor
 from data_assets.entropy import attention
 from data_assets.entropy.packing import Packed
 from data_assets.entropy.sizes import SEGMENT
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 
 _GPU_BATCH_TOKENS = 16 * SEGMENT
 _UNCOMPILED_BATCH_TOKENS = 4 * SEGMENT
@@ -40,7 +40,7 @@ class Runtime:
         """What to try next. An error that nothing would help is raised again."""
         if isinstance(getattr(error, "inner_exception", error), torch.OutOfMemoryError):
             if self.batch_tokens <= least_tokens:
-                raise PassingError(
+                raise TransientError(
                     f"the GPU has no room for even {least_tokens:,} tokens. Free its memory, or use a smaller model."
                 ) from None
             return replace(self, batch_tokens=max(self.batch_tokens // 2, least_tokens))

@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from data_assets.errors import PassingError
+from data_assets.errors import TransientError
 from data_assets.orchestration.columns import asset_key, column_schema
 from data_assets.orchestration.events import Event, Reporter, code_version
 from data_assets.orchestration.metadata import table
@@ -109,7 +109,7 @@ def _backfill(context: dg.AssetExecutionContext, engine: Engine) -> Iterator[Eve
     outcomes = yield from engine.build(context, project, reporter, targets)
     yield from reporter.finish()
     # Only a passing fault is retried, so after any other end the run's other first steps have nothing left to do.
-    engine.has_backfilled = not any(isinstance(outcome.state.error, PassingError) for outcome in outcomes.values())
+    engine.has_backfilled = not any(isinstance(outcome.state.error, TransientError) for outcome in outcomes.values())
     raise_failures(outcomes.values())
 
 

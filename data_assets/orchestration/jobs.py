@@ -7,7 +7,7 @@ import dagster as dg
 from pydantic import Field
 
 from data_assets.config.section import suggest
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.orchestration.assets import step_name
 from data_assets.orchestration.columns import asset_key
 from data_assets.orchestration.events import Event, Reporter
@@ -82,7 +82,7 @@ def retraining_job(asset: str) -> Any:
 def ask_remote_sources(context: dg.OpExecutionContext, engine: dg.ResourceParam[Engine]) -> None:
     with step_errors(context.retry_number):
         if silent := refresh_remote(engine.project()):
-            raise PassingError("\n".join(f"{source}: {why}" for source, why in silent.items()))
+            raise TransientError("\n".join(f"{source}: {why}" for source, why in silent.items()))
 
 
 @dg.job(description="Asks remote sources for new revisions. The next build downloads them.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.orchestration.events import Event, Reporter
 from data_assets.orchestration.liveness import alive
 from data_assets.orchestration.partitions import sync_partitions
@@ -81,8 +81,8 @@ def raise_failures(outcomes: Iterable[Outcome]) -> None:
     if len(failed) > len(lines):
         lines.append(f"and {len(failed) - len(lines):,} more")
     if failed:
-        passing = any(isinstance(outcome.state.error, PassingError) for outcome in failed)
-        raise (PassingError if passing else UserError)("\n".join(lines))
+        passing = any(isinstance(outcome.state.error, TransientError) for outcome in failed)
+        raise (TransientError if passing else UserError)("\n".join(lines))
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def step_errors(retries_so_far: int | None) -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        if isinstance(error, PassingError) and retries_so_far is not None and retries_so_far < len(RETRY_SECONDS):
+        if isinstance(error, TransientError) and retries_so_far is not None and retries_so_far < len(RETRY_SECONDS):
             raise dg.RetryRequested(len(RETRY_SECONDS), RETRY_SECONDS[retries_so_far]) from error
         raise dg.Failure(str(error)) from None
 

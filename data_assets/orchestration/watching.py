@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.pipeline.discovery import listing_stamp, pending_sources
 from data_assets.pipeline.plan import Plan, make_plan
 from data_assets.pipeline.project import Project
@@ -71,7 +71,7 @@ def review(
         elif any(plan.states[need].condition != "fresh" for need in plan.needs[node]):
             wanted = held.isdisjoint(plan.needs[node])
         else:
-            lasting = state.condition == "failed" and not isinstance(state.error, PassingError)
+            lasting = state.condition == "failed" and not isinstance(state.error, TransientError)
             tried = str(node) in cancelled or (lasting and not unrecorded and not state.error)
             signature = digest(config, _inputs(project, plan, node))
             wanted = result.weigh(str(node), state.reason, signature, 1 if lasting else _TRIES, tried=tried)

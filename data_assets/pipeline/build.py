@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import Self
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.pipeline.context import Context, Effort, Progress
 from data_assets.pipeline.plan import Plan, State, assess, recipe_for, state_of
 from data_assets.pipeline.project import Project
@@ -88,7 +88,7 @@ class Build:
             outcome = self._update(node)
         except OSError as error:
             message = explain_os_error(error, self._project.store)
-            outcome = Outcome(node, State("failed", message, error=PassingError(message)))
+            outcome = Outcome(node, State("failed", message, error=TransientError(message)))
         except Exception as error:
             outcome = Outcome(node, State("failed", _message(error), error=error))
         with self._lock:
@@ -114,7 +114,7 @@ class Build:
         with store.lock(node.path):
             # Its inputs may have come out unchanged, or a rival build may have done the work meanwhile.
             state = assess(project, node, self._states)
-            if state.error and store.refs.get(node).current and not isinstance(state.error, PassingError):
+            if state.error and store.refs.get(node).current and not isinstance(state.error, TransientError):
                 store.refs.fail(node, Failure("", state.reason))  # So that readers of the last good version are told.
             return Outcome(node, state) if state.condition == "fresh" or state.error else self._build(node)
 
@@ -138,7 +138,7 @@ class Build:
                 store.retrains.put(node.asset, recipe.settings)
             store.refs.publish(manifest)
         except Exception as error:
-            if not self._stopped and not isinstance(error, PassingError | OSError):
+            if not self._stopped and not isinstance(error, TransientError | OSError):
                 store.refs.fail(node, Failure(digest(recipe), _message(error)))
             raise
         context.effort.seconds = time.monotonic() - started

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import msgspec
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.pipeline.context import Context, Progress
 from data_assets.pipeline.inventory import Inventory
 from data_assets.pipeline.partitions import require_own_keys, source_name, sources_of
@@ -101,7 +101,7 @@ def _search(project: Project, inventory: Inventory, progress: Progress) -> Searc
         if inventory.source.partition_by_field:
             keys = _field_keys(project, inventory, progress)
     except UserError as error:
-        return Search(inventory.version, error=str(error), may_pass=isinstance(error, PassingError))
+        return Search(inventory.version, error=str(error), may_pass=isinstance(error, TransientError))
     except OSError:  # A file cannot be opened. Planning meets the same error, and names it.
         return Search("")
     return Search(inventory.version, keys)

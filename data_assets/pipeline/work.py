@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
-from data_assets.errors import OutOfMemoryError, PassingError, UserError
+from data_assets.errors import OutOfMemoryError, TransientError, UserError
 from data_assets.quality.check import Check
 from data_assets.store.durable import write_atomically
 from data_assets.store.hashing import digest
@@ -123,7 +123,7 @@ def perform(job: Job) -> list[Part]:
             store.objects.settle(parts[0].files.values())
         store.receipts.put(unit.key, Receipt(parts, checks_digest(job.checks)), durable=job.fitted)
     except OSError as error:
-        raise PassingError(explain_os_error(error, store)) from None
+        raise TransientError(explain_os_error(error, store)) from None
     except MemoryError:
         raise OutOfMemoryError("a worker ran out of memory. Use fewer workers.") from None
     finally:
@@ -153,8 +153,8 @@ def lost_worker_error() -> OutOfMemoryError:
     )
 
 
-def stopped_error() -> PassingError:
-    return PassingError("the build was stopped")
+def stopped_error() -> TransientError:
+    return TransientError("the build was stopped")
 
 
 def _check(store: Store, job: Job, part: Part) -> dict[str, Finding]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.sources.readers.files import FileReader, FileRows
 from data_assets.sources.readers.rows import Rows
 from data_assets.sources.readers.streams import BUFFER_BYTES
@@ -46,7 +46,7 @@ def read_files(
 
 @contextmanager
 def opened(file: SourceFile, place: str) -> Iterator[IO[bytes]]:
-    """Raises `PassingError` unless what was read is what `raw` recorded."""
+    """Raises `TransientError` unless what was read is what `raw` recorded."""
     try:
         stream = open(place, "rb", buffering=BUFFER_BYTES)  # noqa: SIM115
     except FileNotFoundError:
@@ -77,7 +77,7 @@ def opened(file: SourceFile, place: str) -> Iterator[IO[bytes]]:
 def _changed(file: SourceFile) -> UserError:
     if file.downloaded:
         return UserError(f"the store's copy of {file.path} is damaged. Run `data-assets verify`, and build again.")
-    return PassingError(f"{file.path} changed while it was being read. Build again once it is complete.")
+    return TransientError(f"{file.path} changed while it was being read. Build again once it is complete.")
 
 
 def _subset(found: Iterator[FileRows], file: SourceFile, seed: int) -> Iterator[FileRows]:

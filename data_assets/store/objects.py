@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.store.durable import sync, write_atomically
 from data_assets.store.hashing import digest, hash_file
 
@@ -91,7 +91,7 @@ class Objects:
         """The object's path, once it is known to be intact: work on an altered one would outlive its repair."""
         if not _has_its_hash(path := self.path(file)):
             self.mark(file.name, damaged=True)
-            raise PassingError(f"{path} has been altered. Run `data-assets verify`, and then build again.")
+            raise TransientError(f"{path} has been altered. Run `data-assets verify`, and then build again.")
         return path
 
     def mark(self, name: str, *, damaged: bool) -> None:

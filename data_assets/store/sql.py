@@ -13,7 +13,7 @@ import duckdb
 import pyarrow as pa
 from msgspec.structs import asdict
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.snapshots import kind_of, require_one_fit
@@ -86,7 +86,7 @@ def cursor(store: Store, **settings: Any) -> Iterator[duckdb.DuckDBPyConnection]
         with _database(store.scratch, **settings).cursor() as connection:
             yield connection.execute("SET enable_progress_bar = false; SET python_enable_replacements = false")
     except duckdb.IOException as error:
-        raise PassingError(str(error)) from None
+        raise TransientError(str(error)) from None
 
 
 def parquet_scan(paths: Sequence[Path]) -> str:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from data_assets.errors import PassingError
+from data_assets.errors import TransientError
 
 _TEXT = pa.string()
 _TEXT_HASH = ("text_hash", pa.binary(16))  # XXH3-128 of the text.
@@ -65,7 +65,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowInvalid) as error:
-        raise PassingError(f"{path} cannot be read ({error}). Run `data-assets verify`, and build again.") from None
+        raise TransientError(f"{path} cannot be read ({error}). Run `data-assets verify`, and build again.") from None
 
 
 def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:

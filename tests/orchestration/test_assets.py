@@ -9,7 +9,7 @@ import pytest
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._daemon.run_coordinator import QueuedRunCoordinatorDaemon
 
-from data_assets.errors import PassingError
+from data_assets.errors import TransientError
 from data_assets.orchestration.home import prepare_home
 from data_assets.orchestration.liveness import alive, fail_dead_runs
 from data_assets.orchestration.opening import open_instance
@@ -94,7 +94,7 @@ def test_a_failure_upstream_is_named_and_not_retried(deployment, small):
 
 
 def test_a_passing_fault_is_retried_but_not_for_ever(deployment):
-    faults, build = [PassingError("a worker died")] * 4, ByteShards.build
+    faults, build = [TransientError("a worker died")] * 4, ByteShards.build
 
     def flaky(stage, context):
         if faults:
@@ -119,7 +119,7 @@ def test_retraining_happens_once_for_each_request(deployment, small):
     assert fit() == (0, first)
 
     # The fault strikes after the new tokenizer is published, so a second request would be a second fit.
-    faults = [PassingError("the disk hiccuped"), []]
+    faults = [TransientError("the disk hiccuped"), []]
     with mock.patch("data_assets.orchestration.events.Reporter.result", side_effect=faults):
         result = deployment.run("retrain_tokenizer__bpe")
     assert [event for event in result.all_events if event.is_step_up_for_retry]

@@ -5,7 +5,7 @@ from unittest import mock
 import dagster as dg
 import pytest
 
-from data_assets.errors import PassingError
+from data_assets.errors import TransientError
 from data_assets.pipeline.stages.byte_shards import ByteShards
 from tests.support.text import code, prose
 
@@ -112,7 +112,7 @@ def test_a_source_that_vanishes_fails_one_run(deployment, small):
 
 
 def test_a_passing_fault_is_tried_three_times_with_waits_between(deployment):
-    with mock.patch.object(ByteShards, "build", side_effect=PassingError("a worker died")):
+    with mock.patch.object(ByteShards, "build", side_effect=TransientError("a worker died")):
         assert not deployment.settle().success
     assert deployment.requested() is None
     asked = []

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 import zstandard
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.sources.readers import files, json_rows
 from tests.support.formats import COMPRESSORS, arrow, encoded, parquet, tar
 from tests.support.text import jsonl, prose
@@ -178,7 +178,7 @@ def test_a_file_that_changes_while_it_is_read_is_a_passing_fault(corpus, monkeyp
 
     monkeypatch.setattr(files, "read_json", disturbed)
     state = corpus.configure(sources={"data": {"path": "data"}}).try_build("chunks")["chunks[data]"].state
-    assert isinstance(state.error, PassingError)
+    assert isinstance(state.error, TransientError)
     assert "a.jsonl changed while it was being read" in state.reason
     monkeypatch.undo()
     path.write_bytes(content)

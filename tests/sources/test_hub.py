@@ -2,7 +2,7 @@
 
 import pytest
 
-from data_assets.errors import PassingError
+from data_assets.errors import TransientError
 from data_assets.pipeline.discovery import pending_sources, refresh_remote
 from tests.support.formats import encoded
 from tests.support.hub import TOKEN, card
@@ -79,7 +79,7 @@ def test_retries_are_bounded_and_the_next_build_resumes(corpus, hub, pauses, mon
     hub.publish(NAME, files, gated=True)
     hub.faults += [("/cdn/", "cut"), *[("/cdn/", 503)] * 5]
     state = corpus.configure(sources={"data": {"hub": NAME}}).try_build("raw")["raw[data]"].state
-    assert isinstance(state.error, PassingError)
+    assert isinstance(state.error, TransientError)
     assert state.reason == "a.parquet of made/up: the server answered 503 Service Unavailable. Try again later."
     assert pauses == [1, 2, 4, 8]
     assert len(corpus.source(hub=NAME).rows("id")) == 300

@@ -3,7 +3,7 @@
 from typing import Any
 
 from data_assets.config.project import Config
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.pipeline.context import Context
 from data_assets.pipeline.inventory import Inventory
 from data_assets.pipeline.once import Once
@@ -53,13 +53,13 @@ class Raw(Stage):
         if not search or search.subject != inventory.version:
             return False
         if search.error:
-            raise (PassingError if search.may_pass else UserError)(search.error)
+            raise (TransientError if search.may_pass else UserError)(search.error)
         return True
 
     def build(self, context: Context) -> Output:
         inventory = self._inventory(context.partition)
         if not self._is_searched(inventory):
-            raise PassingError(f"{inventory.name} has changed since its partitions were found. Build again.")
+            raise TransientError(f"{inventory.name} has changed since its partitions were found. Build again.")
         if inventory.source.partition_by_field:
             return self._outputs.get(inventory.name, lambda: gather(context, inventory))
         return gather(context, inventory)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from data_assets.config.selection import Preset
 from data_assets.config.selection import Selection as Chosen
 from data_assets.curation.evaluation_files import Placed, list_evaluation
-from data_assets.errors import PassingError
+from data_assets.errors import TransientError
 from data_assets.pipeline.context import Context
 from data_assets.pipeline.partitions import source_of
 from data_assets.pipeline.stage import Output, Stage
@@ -59,7 +59,7 @@ class Selection(Stage):
     def _hash_evaluation(self, context: Context, chosen: Chosen) -> Files:
         files = self._evaluation_files(chosen)
         if _content(files) != context.recipe.settings["evaluation files"]:
-            raise PassingError("the evaluation files changed during the build. Build again.")
+            raise TransientError("the evaluation files changed during the build. Build again.")
         step = partial(_hash_evaluation, files, chosen.decontaminate_fields, chosen.decontaminate_words)
         return context.run([self._unit(step, {})], checked=False)[0].files
 

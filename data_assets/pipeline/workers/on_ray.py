@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.pipeline.hardware import ONE_THREAD, gpus_to_use
 from data_assets.pipeline.work import ATTEMPTS, Answer, Job, answer, lost_worker_error, stopped_error
 from data_assets.pipeline.workers.ray_connection import node_check
@@ -120,7 +120,7 @@ def _whole_node() -> dict[str, Any]:
 
 def _relay(future: Future[list[Part]], result: Future[Answer]) -> None:
     if error := result.exception():
-        _settle(future, PassingError(f"{lost_worker_error()} Ray says: {error}"))
+        _settle(future, TransientError(f"{lost_worker_error()} Ray says: {error}"))
     else:
         _settle(future, result.result())
 

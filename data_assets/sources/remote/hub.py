@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from huggingface_hub import HfApi, RepoFile, constants, errors, get_session, hf_hub_url, hf_raise_for_status
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.sources.formats import format_of
 from data_assets.sources.remote.retrying import TIMEOUT_SECONDS, causes, response_of
 from data_assets.sources.remote.server import Server
@@ -132,5 +132,5 @@ class Hub(Server):
             raise UserError(f"{name} has no data files{f' in {self._folder}' if self._folder else ''}") from None
         except ConnectionError as error:
             if any(isinstance(each, errors.OfflineModeIsEnabled) for each in causes(error)):
-                raise PassingError(f"{name} is out of reach, since HF_HUB_OFFLINE is set") from None
+                raise TransientError(f"{name} is out of reach, since HF_HUB_OFFLINE is set") from None
             raise

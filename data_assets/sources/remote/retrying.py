@@ -10,7 +10,7 @@ import httpx2
 from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
 from data_assets.config.sources import without_credentials
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.terminal import printable
 
 Result = TypeVar("Result")
@@ -58,7 +58,7 @@ def retrying(what: str, attempt: Callable[[], Result], *, patient: bool = True) 
             elif pauses:
                 time.sleep(pauses.pop(0))
             else:
-                raise PassingError(f"{what}: {_describe(error, response)}. Try again later.") from None
+                raise TransientError(f"{what}: {_describe(error, response)}. Try again later.") from None
 
 
 def _may_pass(error: Exception, response: httpx2.Response | None) -> bool:

@@ -24,7 +24,7 @@ class Server(ABC):
 
     @abstractmethod
     def read(self, file: RemoteFile, revision: str, start: int) -> Iterator[bytes]:
-        """The file's bytes from `start` on. Raises `PassingError` if it is no longer the version that was listed."""
+        """The file's bytes from `start` on. Raises `TransientError` if it is no longer the version that was listed."""
 
     def _picked(self, files: Iterable[RemoteFile], within: str = "") -> list[RemoteFile]:
         picker = Picker(self.source.files, self.source.exclude, within)

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 import httpx2
 
-from data_assets.errors import PassingError, UserError
+from data_assets.errors import TransientError, UserError
 from data_assets.sources.formats import KNOWN_ENDINGS, format_of
 from data_assets.sources.globs import expand_braces
 from data_assets.sources.remote.retrying import TIMEOUT_SECONDS
@@ -31,8 +31,8 @@ def body_from(response: httpx2.Response, start: int) -> Iterator[bytes]:
         unwanted = max(unwanted - len(block), 0)
 
 
-def changed_on_server(file: RemoteFile) -> PassingError:
-    return PassingError(f"{file.path} changed on its server after it was listed. Build again.")
+def changed_on_server(file: RemoteFile) -> TransientError:
+    return TransientError(f"{file.path} changed on its server after it was listed. Build again.")
 
 
 @cache
