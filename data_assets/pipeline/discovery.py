@@ -12,12 +12,10 @@ import msgspec
 
 from data_assets.errors import TransientError, UserError
 from data_assets.pipeline.context import Context, Progress
-from data_assets.pipeline.inventory import Inventory
-from data_assets.pipeline.partitions import require_own_keys, source_name, sources_of
+from data_assets.pipeline.partitions import Inventory, require_own_keys, source_name, sources_of
 from data_assets.pipeline.project import Project
-from data_assets.pipeline.raw_files import gather
 from data_assets.pipeline.stages.chunks import read_source
-from data_assets.pipeline.stages.raw import Raw
+from data_assets.pipeline.stages.raw import Raw, gather
 from data_assets.pipeline.workers import start_workers
 from data_assets.sources.keys import MAX_PARTITIONS, NO_VALUE, partition_key, too_many_partitions
 from data_assets.store.hashing import digest

@@ -1,16 +1,124 @@
-"""Which partitions a project has, and which source each one comes from."""
+"""Which partitions a project has, which source each one comes from, and which files it holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
 
 from data_assets.config.project import Config
+from data_assets.config.section import suggest
 from data_assets.config.sources import Source
 from data_assets.errors import UserError
-from data_assets.pipeline.inventory import Inventory
 from data_assets.sources.keys import folder_key
 from data_assets.sources.languages import language_named
+from data_assets.sources.listing import Listing, LocalSource
+from data_assets.sources.splits import Splitter, saved_splits
+from data_assets.store.fingerprints import fingerprints
+from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
-from data_assets.store.surveys import read_survey
+from data_assets.store.surveys import RemoteListing, read_survey, update_survey
+
+_LISTED_BY = {"config", "data_dir", "revision", "files", "exclude", "splits", "partition_by_folder"}
+
+
+class Inventory:
+    """Of a whole source or, under `partition_by_folder`, of one `partition`. It looks once, and remembers."""
+
+    def __init__(self, config: Config, store: Store, name: str, partition: str | None = None) -> None:
+        self.name, self.source = name, config.sources[name]
+        self._config, self._store = config, store
+        self._partition = partition if self.source.partition_by_folder else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that decide the source's documents. None holds a credential."""
+        ignored = {"path", "hub", "storage_options", "language", "domain", "selection"}
+        return {"hub" if self.source.hub else "path": self.source.location} | self.source.chosen(exclude=ignored)
+
+    def _holds(self, top_folder: str) -> bool:
+        return not self._partition or folder_key(self.name, top_folder) == self._partition
+
+    def top_folders(self) -> list[str]:
+        if not self.source.is_remote:
+            return self._local.top_folders() or list(self.local.stamps)  # With no files, that raises.
+        return list({_top_folder(file.path) for file in self.remote.files}) if self.remote else []
+
+    @property
+    def _local(self) -> LocalSource:
+        return LocalSource(self._config.resolve(str(self.source.path)), self.source.files, self.source.exclude)
+
+    @cached_property
+    def local(self) -> Listing:
+        return self._local.listing(self._holds)
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        """Of the local files."""
+        return fingerprints(self._store, self._partition or self.name, self.local.stamps, self.local.root)
+
+    @cached_property
+    def remote(self) -> RemoteListing | None:
+        """The last listing, if there is one for these settings."""
+        listing = read_survey(self._store, self.name).listing
+        if not listing or listing.settings != self._listing_settings:
+            return None
+        if not self._partition:
+            return listing
+        return replace(
+            listing, files=[file for file in listing.files if self._holds(_top_folder(file.path))], left_out={}
+        )
+
+    @property
+    def _listing_settings(self) -> str:
+        query = (self.source.path or "").partition("?")[2]
+        return digest(self.source.location, query, self.source.model_dump(include=_LISTED_BY))
+
+    def list_remote(self) -> RemoteListing:
+        """Ask the server: the one thing here that uses the network."""
+        from data_assets.sources.remote.downloads import list_remote
+
+        listing = list_remote(self.source, self._listing_settings, self.remote)
+        if listing != self.remote:
+            update_survey(self._store, self.name, listing=listing)
+        self.remote = listing
+        self.__dict__.pop("version", None)
+        return listing
+
+    @cached_property
+    def version(self) -> str:
+        """Changes when the settings or a file's content do."""
+        if self.source.is_remote:
+            return digest(self.settings, self.remote and (self.remote.revision, self.remote.files))
+        return digest(self.settings, self.hashes)
+
+    def splits(self) -> dict[str, str]:
+        """The split of each file that `splits` takes, in order of path."""
+        source = self.source
+        given: Mapping[str, str | None]
+        if source.is_remote:
+            if not self.remote:
+                return {}
+            given = {file.path: file.split for file in self.remote.files}
+        else:
+            saved = {} if source.split_globs else saved_splits(self.local.root, self.local.stamps)
+            given = dict.fromkeys(self.local.stamps) | saved
+        undecided = [path for path, split in given.items() if split is None]
+        splitter = Splitter(source.split_globs, bool(source.files), source.partition_by_folder)
+        decided = dict(zip(undecided, splitter.of_files(undecided), strict=True))
+        splits = {path: split or decided[path] for path, split in given.items()}
+        names = sorted(set(splits.values()))
+        if not isinstance(source.splits, list):
+            return splits
+        for wanted in source.splits:
+            if wanted not in names and "" not in names and not self._partition:
+                raise UserError(f"{source.location} has no split {wanted!r}; {suggest(wanted, names)}")
+        return {path: split for path, split in splits.items() if not split or split in source.splits}
+
+
+def _top_folder(path: str) -> str:
+    return path.partition("/")[0] if "/" in path else ""
 
 
 def known_partitions(config: Config, store: Store) -> list[str]:

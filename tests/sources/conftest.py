@@ -86,5 +86,5 @@ def hub(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def pauses(monkeypatch):
     """The seconds of each wait between tries, none of which is really waited."""
-    monkeypatch.setattr("data_assets.sources.remote.retrying.time", mock.Mock(sleep=(seconds := []).append))
+    monkeypatch.setattr("data_assets.sources.remote.server.time", mock.Mock(sleep=(seconds := []).append))
     return seconds

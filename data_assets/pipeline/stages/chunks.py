@@ -9,8 +9,8 @@ from data_assets.config.project import Config
 from data_assets.pipeline.context import Context
 from data_assets.pipeline.once import Once
 from data_assets.pipeline.partitions import source_name
-from data_assets.pipeline.raw_files import place_of
 from data_assets.pipeline.stage import Output, Stage
+from data_assets.pipeline.stages.raw import place_of
 from data_assets.pipeline.work import Task, Unit
 from data_assets.sources.decoding import READER_VERSION, Decoding, decoding_of
 from data_assets.sources.formats import format_of

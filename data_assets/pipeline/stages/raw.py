@@ -1,18 +1,34 @@
-"""`raw`: which files a partition is made of."""
+"""`raw`: which files a partition is made of. It downloads those that a subset needs, counting rows to find which."""
 
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from data_assets.config.project import Config
+from data_assets.config.sources import Source
 from data_assets.errors import TransientError, UserError
 from data_assets.pipeline.context import Context
-from data_assets.pipeline.inventory import Inventory
 from data_assets.pipeline.once import Once
-from data_assets.pipeline.partitions import found_keys, source_name
-from data_assets.pipeline.raw_files import gather
+from data_assets.pipeline.partitions import Inventory, found_keys, source_name
 from data_assets.pipeline.stage import Output, Stage
+from data_assets.pipeline.work import Task, Unit, checks_digest
+from data_assets.sources.decoding import READER_VERSION, Decoding, decoding_of
+from data_assets.sources.formats import format_of
+from data_assets.sources.subsets import by_split, sample_files, windows
+from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
-from data_assets.store.manifests import Manifest
-from data_assets.store.surveys import read_survey
+from data_assets.store.manifests import Manifest, Part
+from data_assets.store.objects import File, Objects
+from data_assets.store.origins import SourceFile
+from data_assets.store.receipts import Receipt
+from data_assets.store.surveys import RemoteFile, RemoteListing, read_survey
+
+_DOWNLOAD_SUFFIX = ".download"
+_PARQUET_FRAME_BYTES = 12
 
 
 class Raw(Stage):
@@ -90,3 +106,144 @@ def _remote_change(inventory: Inventory, built: Manifest | None) -> str | None:
 
 def _name_files(what: str, paths: set[str]) -> str:
     return f"{what}: {min(paths)}" + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+
+
+def gather(context: Context, inventory: Inventory) -> Output:
+    source = inventory.source
+    if source.is_remote:
+        listing = inventory.remote or inventory.list_remote()
+        splits, listed, left_out = inventory.splits(), len(listing.files), dict(listing.left_out)
+        files = _gather_remote(context, source, listing, splits)
+        report: dict[str, Any] = {
+            "location": source.location,
+            "revision": listing.revision,
+            "listing": inventory.version,
+        }
+    else:
+        splits, listed, left_out = inventory.splits(), len(inventory.local.stamps), inventory.local.left_out_counts
+        files = _gather_local(context, inventory, splits)
+        report = {"location": source.location, "left_out": inventory.local.left_out_examples}
+    taken = [file for file in files if file.take != 0]
+    left_out |= {"other split": listed - len(splits), "outside the subset": len(splits) - len(taken)}
+    counts = {"files": len(taken), "bytes": sum(file.size for file in taken), "left_out": sum(left_out.values())}
+    counts |= {f"left_out:{reason}": count for reason, count in left_out.items() if count}
+    downloads = [Part({"download": _object(file)}) for file in files if file.downloaded]
+    return Output([Part(counts=counts), *downloads], report | {"splits": sorted(set(splits.values()))}, files)
+
+
+def _gather_local(context: Context, inventory: Inventory, splits: dict[str, str]) -> list[SourceFile]:
+    """Every file is recorded, even one that gives no rows, so that a change to it is seen."""
+    source, listing, hashes = inventory.source, inventory.local, inventory.hashes
+    files = {
+        path: SourceFile(path, stamp[0], hashes[path], splits[path], rate=source.sample_rate)
+        if path in splits
+        else SourceFile(path, stamp[0], hashes[path], take=0)
+        for path, stamp in listing.stamps.items()
+    }
+    if source.skip or source.limit:
+        count = partial(_count_rows, context, source, listing.root)
+        for group in by_split(files[path] for path in splits):
+            for file, (skip, take) in zip(group, windows(group, source.skip, source.limit, count), strict=True):
+                files[file.path] = replace(file, skip=skip, take=take)
+    return list(files.values())
+
+
+def _gather_remote(
+    context: Context, source: Source, listing: RemoteListing, splits: dict[str, str]
+) -> list[SourceFile]:
+    def download(files: Sequence[RemoteFile]) -> list[SourceFile]:
+        units = [
+            Unit(
+                _remote_key("download", source, file),
+                partial(_download, source, file, listing.revision),
+                size=file.size or 0,
+            )
+            for file in files
+        ]
+        stored = (part.files["download"] for part in context.run(units, checked=False))
+        return [
+            SourceFile(file.path, each.size, each.hash, splits[file.path], downloaded=True)
+            for file, each in zip(files, stored, strict=True)
+        ]
+
+    def count(rates: dict[str, float], file: RemoteFile, most: int) -> int:
+        rate = rates[file.path]
+        if format_of(file.path) == ("parquet", None) and (file.size or 0) > _PARQUET_FRAME_BYTES:
+            key = digest(_remote_key("rows", source, file), file.path, rate, source.seed)
+            unit = Unit(key, partial(_count_by_footer, source, file, listing.revision, rate))
+            return context.run([unit], checked=False)[0].counts["rows"]
+        return _count_rows(context, source, Path(), replace(download([file])[0], rate=rate), most)
+
+    needed, subsets = [], []
+    for group in by_split(replace(file, split=splits[file.path]) for file in listing.files if file.path in splits):
+        rates = sample_files(group, source.sample_rate, source.seed)
+        drawn = sorted((file for file in group if file.path in rates), key=lambda file: file.path)
+        for file, (skip, take) in zip(
+            drawn, windows(drawn, source.skip, source.limit, partial(count, rates)), strict=True
+        ):
+            if take != 0:
+                needed.append(file)
+                subsets.append({"rate": rates[file.path], "skip": skip, "take": take})
+    files = (replace(file, **subset) for file, subset in zip(download(needed), subsets, strict=True))
+    return sorted(files, key=lambda file: file.path)
+
+
+def _remote_key(step: str, source: Source, file: RemoteFile) -> str:
+    """A Hub file's version is its hash, so a new commit downloads only what it changed."""
+    return digest(step, file.version, file.size, None if source.hub else (_folder_of(source), file.path))
+
+
+def _folder_of(source: Source) -> str:
+    """Widening a URL's braces or wildcards does not download again what is already here."""
+    return re.sub(r"/[^/]*[{*].*", "", source.location).rstrip("/")
+
+
+def _object(file: SourceFile) -> File:
+    return File(file.hash, _DOWNLOAD_SUFFIX, file.size)
+
+
+def place_of(file: SourceFile, root: Path, objects: Objects) -> str:
+    return str(objects.path(_object(file))) if file.downloaded else f"{root}/{file.path}"
+
+
+def _download(source: Source, file: RemoteFile, revision: str, task: Task) -> list[Part]:
+    from data_assets.sources.remote.downloads import download
+
+    draft = task.store.scratch / "downloads" / f"{task.key}{_DOWNLOAD_SUFFIX}"
+    with task.store.lock(f"downloads/{task.key[:3]}"):  # Two partitions, or two builds, may want one file.
+        receipt = task.store.receipts.get(task.key)
+        if receipt and task.store.objects.holds(receipt.parts[0].files["download"]):
+            return receipt.parts
+        download(source, file, revision, draft, task.progress)
+        parts = [Part({"download": task.store.objects.add(draft)})]
+        task.store.receipts.put(task.key, Receipt(parts, checks_digest(())))  # Before the next in line looks for it.
+        return parts
+
+
+def _count_rows(context: Context, source: Source, root: Path, file: SourceFile, most: int) -> int:
+    kind = format_of(file.path)
+    if not source.per_line and not kind.is_archive and (source.files or kind.kind == "text"):
+        from data_assets.sources.reading import sampled
+
+        return int(sampled(file.path, [1], file.rate, source.seed)[0])
+    decoding, file = decoding_of(source, archives=kind.is_archive), replace(file, take=most)
+    unit = Unit(digest("rows", READER_VERSION, decoding, file), partial(_count_by_reading, decoding, root, file))
+    return context.run([unit], checked=False)[0].counts["rows"]
+
+
+def _count_by_reading(decoding: Decoding, root: Path, file: SourceFile, task: Task) -> list[Part]:
+    from data_assets.sources.readers.files import FileReader
+    from data_assets.sources.reading import read_files
+
+    reader, place = FileReader(decoding, task.store.scratch), place_of(file, root, task.store.objects)
+    found = read_files(reader, [(file, place)], decoding.seed, task.progress)
+    return [Part(counts={"rows": sum(each.rows.read for each in found)})]
+
+
+def _count_by_footer(source: Source, file: RemoteFile, revision: str, rate: float, task: Task) -> list[Part]:
+    from data_assets.sources.reading import sampled
+    from data_assets.sources.remote.downloads import parquet_rows
+
+    rows, step = parquet_rows(source, file, revision), 1 << 20
+    blocks = (range(first, min(first + step, rows + 1)) for first in range(1, rows + 1, step))
+    return [Part(counts={"rows": sum(int(sampled(file.path, block, rate, source.seed).sum()) for block in blocks)})]

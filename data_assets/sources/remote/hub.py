@@ -10,8 +10,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from data_assets.errors import TransientError, UserError
 from data_assets.sources.formats import format_of
-from data_assets.sources.remote.retrying import TIMEOUT_SECONDS, causes, response_of
-from data_assets.sources.remote.server import Server
+from data_assets.sources.remote.server import TIMEOUT_SECONDS, Server, causes, response_of
 from data_assets.sources.remote.web import body_from, range_headers
 from data_assets.sources.splits import TRAIN
 from data_assets.store.surveys import RemoteFile

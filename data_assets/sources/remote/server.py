@@ -1,12 +1,94 @@
-"""What the kinds of remote source have in common."""
+"""What the kinds of remote source have in common: their interface, and the retry policy.
 
+A rate limit is waited out, and an error of the server or the network gets a few tries.
+"""
+
+import re
+import sys
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
-from data_assets.config.sources import Source
+import httpx2
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+
+from data_assets.config.sources import Source, without_credentials
+from data_assets.errors import TransientError, UserError
 from data_assets.sources.picking import Picker
 from data_assets.store.surveys import RemoteFile
+from data_assets.terminal import printable
+
+Result = TypeVar("Result")
+
+TIMEOUT_SECONDS = 30
+PAUSES_SECONDS = (1, 2, 4, 8)
+RATE_LIMIT_WAITS = 6
+LONGEST_WAIT_SECONDS = 600
+_PASSING = re.compile("Connection|Timeout|Transport|Payload|BrokenTransfer")
+
+
+class BrokenTransferError(Exception):
+    """The bytes that arrived are not the file's."""
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def response_of(error: BaseException) -> httpx2.Response | None:
+    """Libraries wrap HTTP errors in their own."""
+    responses = (getattr(each, "response", None) for each in causes(error))
+    return next((response for response in responses if isinstance(response, httpx2.Response)), None)
+
+
+def retrying(what: str, attempt: Callable[[], Result], *, patient: bool = True) -> Result:
+    """Any failure ends as a `UserError` about `what`, with no credentials in it."""
+    pauses, waits = list(PAUSES_SECONDS if patient else ()), RATE_LIMIT_WAITS * patient
+    while True:
+        try:
+            return attempt()
+        except UserError:
+            raise
+        except Exception as error:  # Each fsspec driver has its own.
+            response = response_of(error)
+            if not _may_pass(error, response):
+                raise UserError(f"{what}: {_describe(error, response)}") from None
+            if response and response.status_code == 429 and waits:
+                waits -= 1
+                seconds = min(_asked_wait(response), LONGEST_WAIT_SECONDS)
+                print(f"{printable(what)}: rate limited, waiting {seconds} s", file=sys.stderr)
+                time.sleep(seconds)
+            elif pauses:
+                time.sleep(pauses.pop(0))
+            else:
+                raise TransientError(f"{what}: {_describe(error, response)}. Try again later.") from None
+
+
+def _may_pass(error: Exception, response: httpx2.Response | None) -> bool:
+    if response:
+        return response.status_code in (408, 429) or response.status_code >= 500
+    # By name, since each driver's library has classes of its own for these.
+    kinds = (kind.__name__ for each in causes(error) for kind in type(each).__mro__)
+    return any(_PASSING.search(name) for name in kinds)
+
+
+def _asked_wait(response: httpx2.Response) -> int:
+    if limit := parse_ratelimit_headers(response.headers):
+        return int(limit.reset_in_seconds) + 1
+    asked = response.headers.get("Retry-After", "")
+    return int(asked) if asked.isdecimal() else 30
+
+
+def _describe(error: Exception, response: httpx2.Response | None) -> str:
+    if response:
+        return f"the server answered {response.status_code} {response.reason_phrase}"
+    if isinstance(error, FileNotFoundError):
+        return "it does not exist"
+    return without_credentials(str(error).strip().partition("\n")[0].rstrip(".")) or type(error).__name__
 
 
 class Server(ABC):

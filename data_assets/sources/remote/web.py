@@ -11,8 +11,7 @@ import httpx2
 from data_assets.errors import TransientError, UserError
 from data_assets.sources.formats import KNOWN_ENDINGS, format_of
 from data_assets.sources.globs import expand_braces
-from data_assets.sources.remote.retrying import TIMEOUT_SECONDS
-from data_assets.sources.remote.server import Server
+from data_assets.sources.remote.server import TIMEOUT_SECONDS, Server
 from data_assets.store.hashing import digest
 from data_assets.store.surveys import RemoteFile
 

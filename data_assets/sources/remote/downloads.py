@@ -8,8 +8,7 @@ from pathlib import Path
 
 from data_assets.config.sources import Source
 from data_assets.sources.picking import nothing_to_read
-from data_assets.sources.remote.retrying import BrokenTransferError, retrying
-from data_assets.sources.remote.server import Server
+from data_assets.sources.remote.server import BrokenTransferError, Server, retrying
 from data_assets.store.durable import make_folder
 from data_assets.store.surveys import RemoteFile, RemoteListing
 
