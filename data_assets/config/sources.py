@@ -1,7 +1,7 @@
 """One entry of the `sources` section."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
@@ -32,7 +32,9 @@ class Source(Section):
 
     files: Words = Field([])  # Globs; each file that matches is one document.
     exclude: Words = Field([])
-    text_field: str | None = None
+    format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"] | None = None  # Whatever the ending.
+    columns: Words = Field([])  # Of a CSV or TSV file that has no header.
+    text_field: str | list[str] | None = None  # The texts of several are joined.
     per_line: bool = False  # Each line of a text file is one document.
     starcoder_header: bool = False
 
@@ -75,6 +77,13 @@ class Source(Section):
             raise ValueError('a source has one path. Give each its own source, or use a glob such as "{docs,src}"')
         return given
 
+    @field_validator("columns", "text_field")
+    @classmethod
+    def _distinct_names(cls, given: Any) -> Any:
+        if isinstance(given, list) and (not given or not all(given) or len(set(given)) < len(given)):
+            raise ValueError("give one or more names, each once")
+        return given
+
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
         if (self.path is None) == (self.hub is None):
@@ -86,9 +95,13 @@ class Source(Section):
             ("partition_by_folder", "partition_by_field"),
             ("files", "partition_by_field"),
             ("files", "text_field"),
+            ("files", "format"),
+            ("files", "columns"),
         ]:
             if getattr(self, first) and getattr(self, second):
                 raise ValueError(f"`{first}` and `{second}` cannot be used together")
+        if self.columns and self.format not in (None, "csv", "tsv"):
+            raise ValueError("`columns` applies only to CSV and TSV files")
         if self.storage_options and (self.hub or not self.is_remote or str(self.path).startswith("http")):
             raise ValueError("`storage_options` applies only to a URL that fsspec opens, such as s3://")
         if self.is_remote and "@" in self.location and re.search(r"://[^/]*:", str(self.path)):

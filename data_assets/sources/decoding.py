@@ -1,18 +1,26 @@
 """All that decides which documents a file gives, beside the file itself. It is in the key of each unit that reads."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+
+import msgspec
 
 from data_assets.config.sources import Source
+from data_assets.sources.formats import format_of
+from data_assets.store.manifests import Part
+from data_assets.store.objects import Objects
+from data_assets.store.origins import SourceFile
 
 ALL_FIELDS = "*"  # As `text_field`: each record is all meta, with an empty text.
 READER_VERSION = 2  # Raise it when the same file and settings give other chunks.
+READER_REVISION = 1  # A smaller step, after which only the files that `read_differently` names are read again.
 
 
-@dataclass(frozen=True)
-class Decoding:
+class Decoding(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A new field goes last and has a default, so that the keys of sources that do not set it stay as they are."""
+
     files: list[str]
     exclude: list[str]
-    text_field: str | None
+    text_field: str | list[str] | None
     per_line: bool
     starcoder_header: bool
     split_globs: dict[str, list[str]]
@@ -20,6 +28,8 @@ class Decoding:
     partition_by_folder: bool
     partition_by_field: str | None
     seed: int
+    format: str | None = None
+    columns: list[str] | None = None
 
 
 def decoding_of(source: Source, *, archives: bool = True) -> Decoding:
@@ -35,4 +45,33 @@ def decoding_of(source: Source, *, archives: bool = True) -> Decoding:
         source.partition_by_folder,
         source.partition_by_field,
         source.seed,
+        source.format,
+        source.columns or None,
     )
+
+
+def read_differently(
+    files: Sequence[SourceFile], decoding: Decoding, parts: Sequence[Part], objects: Objects
+) -> str | None:
+    """The path of a file that may now give other rows than `parts`, which are from before `READER_REVISION`."""
+    for file in files:
+        form = format_of(file.path)
+        if not file.size:
+            differs = not form.may_be_empty
+        elif decoding.files or form.kind == "text":
+            differs = decoding.per_line
+        else:
+            differs = form.is_archive or form.kind in ("csv", "tsv")
+        if differs and file.take != 0:
+            return file.path
+    # Other formats differ only in rows that were rejected: lines that end in CR, and lists of strings.
+    reasons = {"malformed JSON: Extra data", "not a JSON object"}
+    reasons |= {"the text is not a string"} if decoding.text_field else set()
+    for part in parts:
+        if (rejects := part.files.get("rejects")) and objects.holds(rejects):
+            from data_assets.store.tables import read_parquet
+
+            for row in read_parquet(objects.path(rejects), ["source_file", "reason"]).to_pylist():
+                if row["reason"] in reasons:
+                    return str(row["source_file"])
+    return None

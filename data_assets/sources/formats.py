@@ -23,14 +23,21 @@ class Format(NamedTuple):
         return self.kind in ("tar", "zip")
 
     @property
+    def may_be_empty(self) -> bool:
+        """Whether 0 bytes are a whole file. The other formats write a header even for no data."""
+        return not self.compression and self.kind not in ("parquet", "arrow", "tar", "zip")
+
+    @property
     def holds_records(self) -> bool:
         return self.kind not in (None, "text", "tar", "zip")
 
 
-def format_of(path: str) -> Format:
+def format_of(path: str, kind: str | None = None) -> Format:
+    """`kind` is the source's `format`. The ending still tells a compressed file, and an archive."""
     stem, dot, ending = path.lower().rpartition(".")
     if ending in _COMPRESSED_TARS:
         return Format("tar", _COMPRESSED_TARS[ending])
     if compression := _COMPRESSIONS.get(ending):
         stem, dot, ending = stem.rpartition(".")
-    return Format(_KINDS.get(ending) if dot else None, compression)
+    found = Format(_KINDS.get(ending) if dot else None, compression)
+    return Format(kind, compression) if kind and not found.is_archive else found

@@ -70,6 +70,31 @@ def test_a_file_cut_anywhere_is_refused(read, kind):
             read(f"a.{kind}", content[:end])
 
 
+@pytest.mark.parametrize(
+    "kind", ["parquet", "arrow", "feather", "zip", "tar", "tgz", "txt.gz", *(f"jsonl.{end}" for end in COMPRESSORS)]
+)
+def test_0_bytes_are_no_whole_file_of_a_format_with_a_header(read, kind):
+    with pytest.raises(UserError, match=rf"^a\.{kind} is truncated or corrupt: it has 0 bytes"):
+        read(f"a.{kind}", b"")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.parquet.gz", COMPRESSORS["gz"](b"")), ("a.tar", tar({"b.csv.gz": b""}))],
+    ids=["gz", "tar"],
+)
+def test_0_bytes_are_refused_inside_another_file(read, name, content):
+    with pytest.raises(UserError, match="it has 0 bytes"):
+        read(name, content)
+
+
+def test_a_file_that_becomes_0_bytes_displaces_nothing(corpus):
+    corpus.write("data/a.jsonl.gz", encoded("a.jsonl.gz", ["Whole."]))
+    corpus.source().write("data/a.jsonl.gz", b"")
+    assert "a.jsonl.gz is truncated" in corpus.failure()
+    assert corpus.rows("text") == ["Whole."]
+
+
 def damaged(data, at):
     return data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :]
 

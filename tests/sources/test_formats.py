@@ -14,6 +14,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from data_assets.errors import UserError
 from tests.support.formats import COMPRESSORS, WRITERS, arrow, delimited, encoded, parquet, tar
 from tests.support.text import jsonl, prose
 
@@ -95,9 +96,40 @@ def test_zstd_with_the_longest_window_is_read(read):
     assert documents(read("a.jsonl.zst", content)) == CLEAN
 
 
-@pytest.mark.parametrize("kind", [*WRITERS, "jsonl.gz", "tar", "zip"])
+@pytest.mark.parametrize("kind", ["jsonl", "json", "csv", "tsv"])
 def test_an_empty_file_has_no_rows(read, kind):
     assert read(f"a.{kind}", b"") == []
+    assert read(f"a.{kind}.gz", COMPRESSORS["gz"](b"")) == []
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_format_overrides_the_ending(read, kind):
+    content, named = encoded(f"a.{kind}", ROWS), kind.replace("feather", "arrow")
+    assert documents(read("part-0", content, format=named)) == CLEAN
+    assert documents(read("a.txt.gz", COMPRESSORS["gz"](content), format=named)) == CLEAN
+    assert documents(read("a.tar", tar({"a.txt": content}), format=named)) == CLEAN
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_the_texts_of_several_fields_are_joined(read, kind):
+    rows = [{"output": "4", "id": "1", "Input": given, "instruction": "Add."} for given in ("", "2 2", None)]
+    content = encoded(f"a.{kind}", rows)
+    assert documents(read(f"a.{kind}", content, text_field=["instruction", "input", "output"])) == [
+        (text, {"id": "1"}) for text in ("Add.\n\n4", "Add.\n\n2 2\n\n4", "Add.\n\n4")
+    ]
+    with pytest.raises(UserError, match="has no field ouptut"):
+        read(f"a.{kind}", content, text_field=["instruction", "ouptut"])
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "json", "parquet", "arrow"])
+def test_the_text_may_lie_in_a_list(read, kind):
+    turns = [{"from": "human", "value": "Hi."}, {"from": "gpt", "value": ""}, {"from": "gpt", "value": "Yes?"}]
+    content = encoded(f"a.{kind}", [{"turns": turns, "notes": ["a", "b"]}, {"turns": [], "notes": []}])
+    assert read(f"a.{kind}", content, text_field="turns.value") == [
+        (1, "Hi.\n\nYes?", {"turns": [{"from": turn["from"]} for turn in turns], "notes": ["a", "b"]}),
+        (2, None, "no field turns.value"),
+    ]
+    assert [text for _, text, _ in read(f"a.{kind}", content, text_field="notes")] == ["a\n\nb", ""]
 
 
 def test_fields_may_come_go_and_change_type(read):

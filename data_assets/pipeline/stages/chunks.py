@@ -12,15 +12,16 @@ from data_assets.pipeline.partitions import source_name
 from data_assets.pipeline.stage import Output, Stage
 from data_assets.pipeline.stages.raw import place_of
 from data_assets.pipeline.work import Task, Unit
-from data_assets.sources.decoding import READER_VERSION, Decoding, decoding_of
+from data_assets.sources.decoding import READER_REVISION, READER_VERSION, Decoding, decoding_of, read_differently
 from data_assets.sources.formats import format_of
 from data_assets.sources.grouping import expected_bytes, group_files
 from data_assets.sources.listing import source_root
 from data_assets.sources.splits import TRAIN
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
-from data_assets.store.manifests import Part
+from data_assets.store.manifests import Manifest, Part
 from data_assets.store.origins import SourceFile
+from data_assets.store.refs import Node
 
 
 class Chunks(Stage):
@@ -37,6 +38,16 @@ class Chunks(Stage):
         """The source's own are in `raw`."""
         return {"validation_fraction": self.config.validation_fraction}
 
+    def outside_change(self, partition: str | None, built: Manifest | None) -> str | None:
+        if not built or built.report.get("reader_revision") == READER_REVISION:
+            return None
+        if built.recipe.inputs["raw"] != self.store.refs.get(Node("raw", partition)).latest:
+            return None  # It is outdated already, and `gc` may have removed that manifest.
+        decoding = decoding_of(self.config.sources[source_name(self.config, str(partition))])
+        files = self.store.manifests.read(built.recipe.inputs["raw"]).sources
+        path = read_differently(files, decoding, built.parts, self.store.objects)
+        return path and f"this release may read {path} differently"
+
     def build(self, context: Context) -> Output:
         name, raw = source_name(self.config, context.partition), context.inputs["raw"]
         read = partial(read_source, context, self.config, raw.sources, raw.report["splits"])
@@ -44,7 +55,8 @@ class Chunks(Stage):
             parts = self._by_field.get(digest(name, raw.data_version, raw.recipe), lambda: read(name))
         else:
             parts = read(context.partition)
-        return Output([part for part in parts if part.report["partition"] == context.partition])
+        own = [part for part in parts if part.report["partition"] == context.partition]
+        return Output(own, {"reader_revision": READER_REVISION})
 
 
 def read_source(
@@ -62,6 +74,9 @@ def read_source(
         decoding = decoding_of(source, archives=any(format_of(file.path).is_archive for file in group))
         work = partial(write_chunks, key, decoding, held_out, root, group)
         unit_key = digest("chunks", READER_VERSION, key, decoding, float(held_out), group)
+        earlier = context.store.receipts.get(unit_key)  # It stands, unless the revision would change it.
+        if not earlier or read_differently(group, decoding, earlier.parts, context.store.objects):
+            unit_key = digest(unit_key, READER_REVISION)
         units.append(Unit(unit_key, work, size=sum(map(expected_bytes, group))))
     return context.run(units)
 

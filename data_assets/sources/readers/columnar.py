@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Iterator
-from typing import IO
+from contextlib import suppress
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -88,8 +89,9 @@ def batch_rows(batch: pa.RecordBatch, first: int, field: TextField) -> Rows:
         empty = pa.repeat(pa.scalar(b"", BYTES), count)
         return Rows(numbers, empty, json_objects(names, batch.columns, count), count, batch.nbytes)
     candidates = set(field.among(names))
-    if not candidates:  # The text may lie inside a struct.
-        return Rows(numbers, *divide(numbers, batch.to_pylist(), {}, field), count, batch.nbytes)
+    in_lists = field.wanted and any(pa.types.is_nested(each.type) for each in batch.schema if each.name in candidates)
+    if not candidates or in_lists or len(field.paths) > 1:  # The text may lie inside a struct, or in pieces.
+        return Rows(numbers, *divide(numbers, *_records(batch), field), count, batch.nbytes)
     field.note(names, count, found=True)
     texts = {
         index: text
@@ -111,6 +113,20 @@ def batch_rows(batch: pa.RecordBatch, first: int, field: TextField) -> Rows:
         if over >= 0:
             raise too_large(first + over)
     return Rows(numbers, text, metas, count, batch.nbytes)
+
+
+def _records(batch: pa.RecordBatch) -> tuple[list[dict[str, Any]], dict[int, str]]:
+    """With the reason for each, by position, that cannot be decoded."""
+    with suppress(UnicodeDecodeError):
+        return batch.to_pylist(), {}
+    records, refused = [], {}
+    for index in range(len(batch)):
+        try:
+            records += batch.slice(index, 1).to_pylist()
+        except UnicodeDecodeError:
+            records.append({})
+            refused[index] = "invalid UTF-8"
+    return records, refused
 
 
 def _bytes(column: pa.Array) -> pa.Array | None:

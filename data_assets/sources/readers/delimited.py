@@ -56,7 +56,8 @@ def read_delimited(stream: io.BufferedReader, kind: str, field: TextField, allow
         return
     layout, block = _header(block, kind, field)
     field.note(filter(None, layout.names), 0, found=bool(field.among(layout.names)))
-    field.require()
+    if not field.among(layout.names):
+        field.require(" If it has no header, name its columns in `columns`.")
     first = 1
     while block := block or whole_lines(stream):
         if len(block) > MAX_DOCUMENT_BYTES + BLOCK_BYTES:

@@ -57,7 +57,7 @@ class FileReader:
         self.left_out: Counter[str] = Counter()  # Members of archives, by reason.
 
     def read(self, file: SourceFile, stream: IO[bytes]) -> Iterator[FileRows]:
-        allowance, form = Allowance(file.size), format_of(file.path)
+        allowance, form = Allowance(file.size), format_of(file.path, self._decoding.format)
         with _naming(file.path):
             if not form.is_archive:
                 for rows in self._rows(stream, form, allowance, seekable=True):
@@ -65,7 +65,7 @@ class FileReader:
                 return
             for path, split, name, content in self.entries(file, stream, allowance):
                 with _naming(path):
-                    for rows in self._rows(content, format_of(name), allowance, seekable=False):
+                    for rows in self._rows(content, format_of(name, self._decoding.format), allowance, seekable=False):
                         yield FileRows(path, split, rows)
 
     def entries(
@@ -129,6 +129,8 @@ class FileReader:
         if stored.peek(1).startswith(_LFS_POINTER):
             raise BadFileError("is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
         content = decompressed(stored, form.compression)
+        if not (stored.peek(1) or form.may_be_empty) or not (content.peek(1) or Format(form.kind, None).may_be_empty):
+            raise EOFError("it has 0 bytes, which no whole file of its format has. Copy it again, or `exclude` it.")
         if not content.peek(1):
             yield None
         elif form.kind in ("parquet", "arrow", "zip") and (form.compression or not seekable):

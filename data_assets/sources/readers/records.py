@@ -37,7 +37,7 @@ def divide(
     texts: list[Any]
     if field.is_all_meta:
         texts = [""] * len(records)
-    elif len(candidates) == 1 and not field.wanted:
+    elif len(candidates) == 1 and not field.paths:
         texts = [record.pop(candidates[0], _ABSENT) for record in records]
     else:
         texts = [_take_text(number, record, candidates, field) for number, record in zip(numbers, records, strict=True)]
@@ -55,16 +55,43 @@ def divide(
 
 
 def _take_text(number: int, record: dict[str, Any], candidates: list[str], field: TextField) -> Any:
-    if field.wanted:
-        if field.wanted in record:
-            return record.pop(field.wanted)
-        found = holder_of(record, field.wanted)
-        return found[0].pop(found[1]) if found else _ABSENT
+    if field.wanted and isinstance(record.get(field.wanted), str):
+        return record.pop(field.wanted)
+    if field.paths:
+        return _take_joined(record, field)
     present = [name for name in candidates if name in record]
     filled = [name for name in present if isinstance(record[name], str)]
     if len(filled) > 1:
         raise two_texts(number, filled)
     return record.pop((filled or present)[0]) if present else _ABSENT
+
+
+def _take_joined(record: dict[str, Any], field: TextField) -> Any:
+    """The texts that are not empty, with a blank line between them; or else the value that is no text."""
+    values = []
+    for path in field.paths:
+        if taken := _take_all(record, path):
+            field.unseen.discard(path)
+        for value in taken:
+            values += (value or [""]) if isinstance(value, list) else [value]
+    if not (filled := [value for value in values if value is not None]):
+        return None if values else _ABSENT
+    return "\n\n".join(filter(None, filled)) if all(isinstance(value, str) for value in filled) else filled
+
+
+def _take_all(record: Any, path: str) -> list[Any]:
+    """Removes the values at `path`, which goes through each element of a list."""
+    if isinstance(record, list):
+        return [value for element in record if isinstance(element, dict) for value in _take_all(element, path)]
+    if not isinstance(record, dict):
+        return []
+    if found := holder_of(record, path):
+        return [found[0].pop(found[1])]
+    for name, value in record.items():
+        step = f"{str(name).strip().casefold()}."
+        if path.casefold().startswith(step) and (taken := _take_all(value, path[len(step) :])):
+            return taken
+    return []
 
 
 def _encode_unless_deep(record: dict[str, Any]) -> bytes | None:

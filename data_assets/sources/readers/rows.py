@@ -61,9 +61,11 @@ class Allowance:
 class TextField:
     """Finds the text among a file's fields. A row without it is a reject; a file without it is a mistake."""
 
-    def __init__(self, wanted: str | None) -> None:
-        self.wanted = wanted
-        self.description = wanted or "text, content or code"
+    def __init__(self, wanted: str | list[str] | None) -> None:
+        self.paths = [wanted] if isinstance(wanted, str) and wanted else list(wanted or ())
+        self.wanted = self.paths[0] if len(self.paths) == 1 else None
+        self.description = " or ".join(self.paths) or "text, content or code"
+        self.unseen = set(self.paths if len(self.paths) > 1 else ())  # Of several, those that no row has had yet.
         self.is_all_meta = self._found = wanted == ALL_FIELDS
         self._seen: set[str] = set()
         self._rows = 0
@@ -73,23 +75,24 @@ class TextField:
         names = list(names)
         if self.wanted in names:
             return [name for name in names if name == self.wanted]
-        wanted = (self.wanted.casefold(),) if self.wanted else TEXT_FIELDS
+        wanted = [path.casefold() for path in self.paths] or TEXT_FIELDS
         return sorted(name for name in names if name.strip().casefold() in wanted)
 
     def note(self, names: Iterable[str], rows: int, found: bool) -> None:
         self._found |= found
-        if not self._found:
+        if self.unseen or not self._found:
             self._seen.update(names)
             self._rows += rows
-            if self._rows > _ROWS_TO_FIND_TEXT:
+            if self._rows > _ROWS_TO_FIND_TEXT and not self._found:
                 self.require()
 
-    def require(self) -> None:
-        if self._seen and not self._found:
+    def require(self, advice: str = "") -> None:
+        """Each of several fields must be in some row, or a misspelt one would drop its part of every text."""
+        if self._seen and (self.unseen or not self._found):
             fields = ", ".join(name[:80] for name in sorted(self._seen)[:_FIELDS_SHOWN])
             raise BadFileError(
-                f"has no field {self.description}. Its fields are: {fields}. "
-                "Name the one with the text in `text_field`, or leave the file out with `exclude`."
+                f"has no field {' or '.join(sorted(self.unseen)) or self.description}. Its fields are: {fields}. "
+                f"Name the one with the text in `text_field`, or leave the file out with `exclude`.{advice}"
             )
 
 
