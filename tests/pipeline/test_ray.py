@@ -1,7 +1,9 @@
+import os
 import shlex
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from tests.support.namespace import NoNamespaceError
 from tests.support.text import prose
 from tests.support.workspace import COMMAND, Workspace
 
+ROOT = Path(__file__).parents[2]
 TINY_TRANSFORMER = {"model": "transformer", "size": "tiny", "steps": 2}
 
 
@@ -39,6 +42,14 @@ def start_build(cluster, workspace, *arguments, **compute):
     workspace.configure(compute={"ray": ray_cluster.ADDRESS, **compute})
     command = [*cluster.enter, *COMMAND, "build", "-c", workspace.file, *arguments]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def results_of(cluster, workspace, name):
+    """The numbers that one of `ray_scripts` reports, as they come. Ray prints notices among them."""
+    command = [*cluster.enter, sys.executable, "-c", f"from tests.pipeline.ray_scripts import {name}; {name}()"]
+    environment = os.environ | {"STORE": str(workspace.store.root)}
+    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as script:
+        yield from (int(line.split()[1]) for line in script.stdout if line.startswith("result "))
 
 
 def refusal(build):
@@ -72,6 +83,17 @@ def test_an_error_on_a_node_reaches_the_user(cluster, small):
     small.write("code/cut.jsonl.gz", b"\x1f\x8b\x08\x00")
     assert "cut.jsonl.gz" in refusal(start_build(cluster, small, "--select", "chunks"))
     assert small.states()["chunks[prose]"].condition == "fresh"
+
+
+@pytest.mark.slow
+def test_a_cluster_is_asked_for_more_than_it_has_and_new_nodes_are_used(cluster, add_node, small):
+    small.build("raw")
+    add_node(cpus=0, gpus=1)
+    results = results_of(cluster, small, "growth")
+    assert next(results) >= 64  # Jobs in flight, on one core.
+    add_node(cpus=0, gpus=1)
+    gpus_at_work, slots = results
+    assert (gpus_at_work, slots) == (2, 400)
 
 
 @pytest.mark.slow
@@ -109,6 +131,14 @@ def test_gpu_work_goes_to_an_actor_that_is_replaced_when_it_dies(cluster, add_no
     errors = build.communicate(timeout=600)[1]
     assert build.returncode == 0, errors
     assert small.column("SELECT count(*) FROM entropies") == [140]
+
+
+@pytest.mark.slow
+def test_an_actor_is_kept_until_an_unexpected_error(cluster, add_node, small):
+    small.build("raw")
+    add_node(cpus=0, gpus=1)
+    first, after_refusal, after_error = results_of(cluster, small, "actor_ids")
+    assert first == after_refusal != after_error
 
 
 @pytest.mark.slow

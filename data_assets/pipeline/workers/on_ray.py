@@ -3,6 +3,7 @@
 import queue
 import socket
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -17,6 +18,10 @@ from data_assets.pipeline.work import ATTEMPTS, Answer, Job, answer, lost_worker
 from data_assets.pipeline.workers.ray_connection import node_check
 from data_assets.store.layout import MARKER_NAME
 from data_assets.store.manifests import Part
+
+# An autoscaler adds nodes for the tasks that wait, so even a cluster with no workers yet is given this many slots.
+_LEAST_SLOTS = 32
+_RESOURCES_SECONDS = 1
 
 
 def _answer_on_node(check: Callable[[], str | None], job: Job) -> Answer:
@@ -36,18 +41,17 @@ class _GpuWorker:
 
 class RayWorkers:
     def __init__(self, gpus: int | None, wants_gpu: bool) -> None:
-        resources = ray.cluster_resources()
-        present = int(resources.get("GPU", 0))
+        self._follow_cluster()
         try:
-            self._gpus = gpus_to_use(gpus, present, "the Ray cluster")
-            if wants_gpu and gpus is None and not present:
+            self._gpus = gpus_to_use(gpus, self._gpus_present, "the Ray cluster")
+            if wants_gpu and gpus is None and not self._gpus_present:
                 raise UserError(
                     "the transformer needs a GPU and the Ray cluster has none. For CPUs, set compute.gpus to 0."
                 )
         except UserError:
             ray.shutdown()
             raise
-        self.slots = max(int(resources.get("CPU", 0)), self._gpus, 1)
+        self._takes_all_gpus = gpus is None
         self._task: Any = ray.remote(max_retries=ATTEMPTS - 1)(_answer_on_node)
         self._gpu_jobs: queue.SimpleQueue[tuple[Job, Future[list[Part]], int] | None] = queue.SimpleQueue()
         self._gpu_threads: list[threading.Thread] = []
@@ -55,11 +59,19 @@ class RayWorkers:
         self._closed = False
         self._lock = threading.Lock()
 
+    def _follow_cluster(self) -> None:
+        """A build keeps more jobs in flight than there are slots, so a cluster that can grow goes on growing."""
+        resources, self._counted = ray.cluster_resources(), time.monotonic()
+        self._gpus_present = int(resources.get("GPU", 0))
+        self.slots = max(int(resources.get("CPU", 0)), self._gpus_present, _LEAST_SLOTS)
+
     def submit(self, job: Job) -> Future[list[Part]]:
         future: Future[list[Part]] = Future()
         with self._lock:
             if self._closed:
                 raise stopped_error()
+            if time.monotonic() - self._counted > _RESOURCES_SECONDS:
+                self._follow_cluster()
             self._open.add(future)
             future.add_done_callback(self._open.discard)
             needs = job.needs(has_gpu=self._gpus > 0)
@@ -73,7 +85,11 @@ class RayWorkers:
         return future
 
     def _start_gpu_threads(self) -> None:
-        while len(self._gpu_threads) < self._gpus:
+        wanted = self._gpus
+        if self._takes_all_gpus:
+            # While jobs wait, so do actors: they ask an autoscaler for GPUs, and take those that join.
+            wanted = max(wanted, min(2 * self._gpus_present, self._gpu_jobs.qsize()))
+        while len(self._gpu_threads) < wanted:
             self._gpu_threads.append(threading.Thread(target=self._serve_gpu, daemon=True))
             self._gpu_threads[-1].start()
 
@@ -100,6 +116,11 @@ class RayWorkers:
             else:
                 _relay(future, result)
             if result.exception():
+                return
+            if isinstance(result.result(), RuntimeError):  # After a CUDA error, a process fails all that it is given.
+                with self._lock:
+                    if not self._closed:
+                        ray.kill(actor)
                 return
 
     def close(self) -> None:
