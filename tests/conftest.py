@@ -2,13 +2,14 @@ import pytest
 
 from data_assets.cli.environment import silence_telemetry
 from tests.support.text import code, prose
-from tests.support.workspace import Workspace
 
 silence_telemetry()
 
 
 @pytest.fixture
 def workspace(tmp_path):
+    from tests.support.workspace import Workspace  # Not above: a bare GPU node lacks what this imports.
+
     return Workspace(tmp_path)
 
 
