@@ -9,8 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from data_assets.config.section import suggest
-from data_assets.entropy.models import Scorer, load_scorer
 from data_assets.entropy.rules import PatchRule, patch_lengths
+from data_assets.entropy.scorers import Scorer, load_scorer
 from data_assets.entropy.tokens import byte_tokens, column_of
 from data_assets.errors import UserError
 from data_assets.loading.choices import built_partitions

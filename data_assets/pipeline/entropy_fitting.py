@@ -76,10 +76,12 @@ def train_transformer(sample: ModelSample, shape: Shape, schedule: Schedule, tas
     trainer = Trainer(column, shape, schedule, sample.seed, choose_runtime())
     weights = trainer.train(checkpoint, task.progress)
     file = task.store.objects.write(".safetensors", partial(save_transformer, shape, weights))
-    scorer = TransformerScorer(shape, weights, trainer.runtime)
+    runtime, curve = trainer.runtime, trainer.curve
+    del trainer  # Its gradients and optimizers hold GPU memory that evaluating may need.
+    scorer = TransformerScorer(shape, weights, runtime)
     report = _report(task, f"transformer of {_parameters(weights)}", sample, reserved_from, scorer.bits_per_byte)
     checkpoint.unlink(missing_ok=True)
-    return [Part({"entropy_model": file}, _counts(column), report | {"loss_curve": trainer.curve})]
+    return [Part({"entropy_model": file}, _counts(column), report | {"loss_curve": curve})]
 
 
 def import_pretrained(source: Path | str, revision: str | None, task: Task) -> list[Part]:

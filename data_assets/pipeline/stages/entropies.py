@@ -45,7 +45,7 @@ def scoring_needs(config: Config) -> Needs:
 def _score(scoring: dict[str, Any], task: Task) -> list[Part]:
     import numpy as np
 
-    from data_assets.entropy.models import load_scorer, watched_pieces
+    from data_assets.entropy.scorers import load_scorer, watched_pieces
     from data_assets.entropy.tokens import token_offsets
     from data_assets.store import tables
     from data_assets.store.streaming import write_arrow_in_pieces

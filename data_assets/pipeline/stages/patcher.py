@@ -102,8 +102,8 @@ def _calibrate(
     import numpy as np
 
     from data_assets.entropy.calibration import Scored, calibrate
-    from data_assets.entropy.models import load_scorer, watched_pieces
     from data_assets.entropy.rules import PatchRule
+    from data_assets.entropy.scorers import load_scorer, watched_pieces
 
     columns = read_columns(task.store, draws, chosen.seed, (reserved_from, 1), pieces=True)
     # A partition of a few documents may have next to nothing reserved. All of it then says more than that would.
