@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data_assets.sources.readers.files import FileRows
-from data_assets.sources.readers.json_columns import BYTES
+from data_assets.sources.readers.rows import BYTES
 
 TEXT = pa.large_string()
 _BATCH_BYTES = 4 << 20

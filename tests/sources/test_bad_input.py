@@ -108,6 +108,7 @@ TWO_MEMBERS = tar({"a.jsonl": jsonl(["a"]), "b.jsonl": jsonl(["b"])})
         ("a.jsonl", b'{"text": "a"}\n{"text": "b', "truncated or corrupt: it stops in the middle of row 2"),
         ("a.csv", b'id,text\n1,a\n2,"b\nc', "a quote that opens in row 2 is not closed"),
         ("a.csv", b'id,text\n1,"a\n2,b\n3,"c"\n', "a quote that opens in row 1 is not closed"),
+        ("rows.json", b'["1", "a"]\n["2", "b"]\n', "more than one list of strings"),
         ("headless.csv", b"1,a\n2,text\n3,b\n", "has no field text"),
         ("cut.tar", TWO_MEMBERS[:1024], "no end marker"),
         ("header.tar", damaged(TWO_MEMBERS, 1030), "header is damaged"),
@@ -154,6 +155,32 @@ def test_100_gb_in_a_small_file_is_refused_in_bounded_memory(read, name, start, 
         assert tracemalloc.get_traced_memory()[1] < 1_200_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "filler", "end"),
+    [
+        ("a.jsonl.zst", b'{"text": "a", "more": [', b"{},", b"{}]}\n"),
+        ("a.jsonl.zst", b"[0,", b"{},", b"{}]\n"),
+        ("a.json.zst", b"[[", b"[],", b"[]]]"),
+        ("a.csv.zst", b'id,text\n"1"', b",,,", b'"a"\n'),
+    ],
+)
+def test_a_row_of_millions_of_values_is_refused_before_it_is_decoded(read, name, start, filler, end):
+    content = zstandard.compress(start + filler * 6_000_000 + end)
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match="over 5,000,000 values"):
+            read(name, content)
+        assert tracemalloc.get_traced_memory()[1] < 150_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_commas_in_a_text_are_not_values(read):
+    text = "," * 6_000_000
+    for name in ("a.jsonl", "a.csv"):
+        assert read(name, encoded(name, [text])) == [(1, text, {})]
 
 
 def test_endless_blank_lines_are_a_bomb(read):

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_assets.errors import UserError
-from tests.support.formats import COMPRESSORS, WRITERS, arrow, delimited, encoded, parquet, tar
+from tests.support.formats import COMPRESSORS, WRITERS, arrow, delimited, encoded, parquet, tar, zipped
 from tests.support.text import jsonl, prose
 
 AWKWARD = st.text(st.sampled_from('"\\,;\t\r\n{}[]: \0\ufeff\u2028a') | st.characters(codec="utf-8"), max_size=20)
@@ -69,6 +69,10 @@ def test_marks_blank_lines_and_case_change_nothing(read, kind, change):
     ("name", "content"),
     [
         ("crlf.jsonl", jsonl(ROWS).replace(b"\n", b"\r\n")),
+        ("cr.jsonl", jsonl(ROWS).replace(b"\n", b"\r")),
+        ("cr.json", "\r".join(json.dumps(row, indent=2) for row in ROWS).replace("\n", "\r").encode()),
+        ("wrapped.json", json.dumps({"version": 1, "data": ROWS, "tags": ["a"]}).encode()),
+        ("records.json", json.dumps({"info": {"items": ["a"]}, "Records": ROWS}, indent=2).encode("utf-16")),
         ("lines.json", jsonl(ROWS)),
         ("array.jsonl", json.dumps(ROWS).encode()),
         ("indented.json", "\n".join(json.dumps(row, indent=2) for row in ROWS).encode()),
@@ -184,6 +188,121 @@ def test_a_record_can_be_read_as_all_meta(read, kind):
 def test_quotes_are_text_in_a_tsv_file_that_does_not_quote(read):
     content = b'id\ttext\n1\t"Well," she said\n2\ta 5" disk\n3\t"open\n'
     assert [text for _, text, _ in read("a.tsv", content)] == ['"Well," she said', 'a 5" disk', '"open']
+
+
+STRAY = ['"Never again, he said', "A plain row", 'It was 12"', "The last row"]
+
+
+@pytest.mark.parametrize("line", ["{text}\t{n}", "{n}\t{text}", "{n}\t{text}\tlabel {n}"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("texts", [STRAY, STRAY[::2], STRAY * 2, [STRAY[0], *["Far apart." * 100] * 1200, STRAY[2]]])
+def test_stray_quotes_merge_no_rows_of_a_tsv_file(read, line, end, texts):
+    content = "".join(line.format(text=text, n=n) + end for n, text in enumerate(["text", *texts]))
+    assert [text for _, text, _ in read("a.tsv", content.encode())] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", b'text,label\nFine,pos\n"Never again,neg\nA plain row,pos\nIt was 12",neg\n'),
+        ("a.csv", b'id;text\n1;a 5" disk\n2;"Never again\n3;It was 12"\n'),
+        ("a.csv", b'id,text\n1,"Yes, quoted"\n2,"Never again\n3,A plain row\n4,It was 12"\n'),
+        ("a.tsv", b'id\ttext\n1\t"Yes\nquoted"\n2\t"Never again\n3\tA plain row\n4\tIt was 12"\n'),
+    ],
+)
+def test_stray_quotes_are_named_where_quotes_enclose_cells(read, name, content):
+    with pytest.raises(UserError, match="has a quote that opens in row 2 and closes lines later"):
+        read(name, content)
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts"),
+    [
+        ("csv", ["Dear Bob\nHello, there"]),
+        ("csv", ["Call\nf(a,b)", "Yes, quoted"]),
+        ("tsv", ["if a:\n\tpass", "Two\nlines"]),
+        ("tsv", ['if a == "b":\n\tpass']),
+    ],
+)
+def test_a_cell_of_several_lines_is_not_taken_for_stray_quotes(read, kind, texts):
+    content = encoded(f"a.{kind}", [{"id": "1", "text": text} for text in texts])
+    assert [text for _, text, _ in read(f"a.{kind}", content)] == texts
+
+
+@pytest.mark.parametrize(("kind", "delimiter"), [("csv", ","), ("csv", ";"), ("tsv", "\t")])
+def test_columns_name_the_cells_of_a_file_with_no_header(read, kind, delimiter):
+    content = delimited(ROWS, delimiter)
+    for each in (content.partition(b"\n")[2], content):
+        assert documents(read(f"a.{kind}", each, columns=["text", "id"])) == CLEAN
+    with pytest.raises(UserError, match="name its columns in `columns`"):
+        read(f"a.{kind}", content.partition(b"\n")[2])
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\r\n", b"\r\r\n"])
+@pytest.mark.parametrize("block", [1, 2, 3, 4, 1 << 20])
+def test_any_line_ending_gives_the_same_rows(read, end, block):
+    with mock.patch("data_assets.sources.readers.streams.BLOCK_BYTES", block):
+        for name, content in [("a.txt", b"one\ntwo\nsix\n"), ("a.jsonl", jsonl(["one", "two", "six"]))]:
+            found = read(name, content.replace(b"\n", end), per_line=True)
+            assert found == [(1, "one", {}), (2, "two", {}), (3, "six", {})]
+
+
+@pytest.mark.parametrize("wrap", [lambda texts: texts, lambda texts: {"data": texts}])
+def test_a_list_of_strings_is_a_list_of_documents(read, wrap):
+    assert read("a.json", json.dumps(wrap(["a", '],"', None, ""]), indent=1).encode()) == [
+        (1, "a", {}),
+        (2, '],"', {}),
+        (3, None, "the text is null"),
+        (4, "", {}),
+    ]
+
+
+def test_a_record_with_a_list_is_not_taken_for_a_wrapper(read):
+    inner = {"data": [{"text": "inner"}]}
+    for record in (inner | {"text": "own"}, {"text": "own"} | inner):
+        for count in (1, 2):
+            assert documents(read("a.json", jsonl([record] * count))) == [("own", inner)] * count
+    assert documents(read("a.json", jsonl([inner]), text_field="data.text")) == [("inner", {"data": [{}]})]
+    with pytest.raises(UserError, match="Its fields are: data, test"):
+        read("a.json", jsonl([inner | {"test": [{"text": "Held out."}]}]))
+
+
+def test_a_long_wrapped_list_is_streamed_and_nothing_after_it_is_lost(read):
+    content = json.dumps({"data": [{"text": text} for text in prose(50)]}).encode()
+    with mock.patch("data_assets.sources.readers.json_rows._WRAPPER_LOOKAHEAD_BYTES", 100):
+        assert [text for _, text, _ in read("a.json", content)] == prose(50)
+        with pytest.raises(UserError, match="has more data after its list"):
+            read("a.json", content * 2)
+        with pytest.raises(UserError, match="truncated"):
+            read("a.json", content[:-30])
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.text(st.sampled_from('\\"\nué€😀a'), max_size=40), st.booleans(), st.integers(1, 9))
+def test_a_long_text_is_decoded_in_pieces_to_the_same(read, text, ascii_only, block):
+    content = json.dumps({"id": [1], "text": text}, ensure_ascii=ascii_only).encode()
+    with mock.patch.multiple("data_assets.sources.readers.json_rows", BLOCK_BYTES=block, _LARGE_BYTES=1):
+        assert read("a.jsonl", content) == [(1, text, {"id": [1]})]
+
+
+@pytest.mark.parametrize(("name", "pack"), [("a.tar", tar), ("a.zip", zipped)])
+def test_a_webdataset_sample_is_one_document_with_its_meta(read, name, pack):
+    members = {
+        "1.json": b'{\n "url": "u1"\n}',
+        "1.png": b"",
+        "1.txt": b"One.",
+        "2.txt": b"Two.",
+        "2.json": b'{"code": "200"}',
+        "3.txt": b"Alone.",
+        "4.json": b'{"text": "A record."}',
+        "5.json": jsonl(["Row 1.", "Row 2."]),
+        "5.txt": b"No sample.",
+    }
+    assert documents(read(name, pack(members))) == [
+        ("One.", {"url": "u1"}),
+        ("Two.", {"code": "200"}),
+        *[(text, {}) for text in ("Alone.", "A record.", "Row 1.", "Row 2.", "No sample.")],
+    ]
 
 
 def test_text_files_are_one_document_or_one_a_line(read):

@@ -1,29 +1,33 @@
 """Parquet and Arrow files, and any batch of columns as rows."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from data_assets.sources.readers.json_columns import BYTES, is_string, json_objects
-from data_assets.sources.readers.records import divide
+from data_assets.sources.readers.records import divide, encode_json
 from data_assets.sources.readers.rows import (
     BLOCK_BYTES,
+    BYTES,
     MAX_DOCUMENT_BYTES,
+    MAX_VALUES,
     Allowance,
     Rows,
     TextField,
     too_large,
+    too_many_values,
     two_texts,
 )
 
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 16_384
 _FIRST_BATCH_ROWS = 8
+_NOT_UTF8 = b"\xff"
 _STREAM_END = b"\0\0\0\0"
 
 
@@ -35,6 +39,9 @@ def read_parquet(stream: IO[bytes], field: TextField, allowance: Allowance) -> I
         group = file.metadata.row_group(index)
         if group.num_rows and group.total_byte_size > 2 * MAX_DOCUMENT_BYTES * group.num_rows:
             raise too_large(first)
+        values = sum(group.column(column).num_values for column in range(group.num_columns))
+        if values > MAX_VALUES * group.num_rows:
+            raise too_many_values(first)
         most = min(_BATCH_BYTES * group.num_rows // (group.total_byte_size + 1) + 1, _BATCH_ROWS)
         expected = first + group.num_rows
         for batch in file.iter_batches(min(rows, most), [index], use_threads=False):
@@ -87,7 +94,7 @@ def batch_rows(batch: pa.RecordBatch, first: int, field: TextField) -> Rows:
     numbers = range(first, first + count)
     if field.is_all_meta:
         empty = pa.repeat(pa.scalar(b"", BYTES), count)
-        return Rows(numbers, empty, json_objects(names, batch.columns, count), count, batch.nbytes)
+        return Rows(numbers, empty, _json_objects(names, batch.columns, count), count, batch.nbytes)
     candidates = set(field.among(names))
     in_lists = field.wanted and any(pa.types.is_nested(each.type) for each in batch.schema if each.name in candidates)
     if not candidates or in_lists or len(field.paths) > 1:  # The text may lie inside a struct, or in pieces.
@@ -99,7 +106,7 @@ def batch_rows(batch: pa.RecordBatch, first: int, field: TextField) -> Rows:
         if name in candidates and (text := _bytes(batch[index])) is not None
     }
     others = [index for index in range(len(names)) if index not in texts]
-    metas = json_objects([names[index] for index in others], [batch[index] for index in others], count)
+    metas = _json_objects([names[index] for index in others], [batch[index] for index in others], count)
     text = pa.nulls(count, BYTES)
     for column in texts.values():  # A merged schema has several, of which each row fills one.
         if (clash := pc.index(pc.and_(text.is_valid(), column.is_valid()), True).as_py()) >= 0:
@@ -133,5 +140,61 @@ def _bytes(column: pa.Array) -> pa.Array | None:
     """The column's bytes, if it can hold text."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    holds_text = is_string(column.type) or column.type in (pa.binary(), BYTES, pa.binary_view(), pa.null())
+    holds_text = _is_string(column.type) or column.type in (pa.binary(), BYTES, pa.binary_view(), pa.null())
     return column.cast(BYTES) if holds_text else None
+
+
+def _is_string(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def _joined(*pieces: bytes | pa.Array) -> pa.Array:
+    """Row by row. A null in any piece gives a null."""
+    columns = [pa.scalar(piece, BYTES) if isinstance(piece, bytes) else piece for piece in (*pieces, b"")]
+    return pc.binary_join_element_wise(*columns)
+
+
+def _json_objects(names: Sequence[str], columns: Sequence[pa.Array], rows: int) -> pa.Array:
+    """The columns as JSON text, with no Python object for a cell of the usual types."""
+    if not columns:
+        return pa.repeat(pa.scalar(b"{}", BYTES), rows)
+    pieces: list[bytes | pa.Array] = []
+    for name, column in zip(names, columns, strict=True):
+        pieces += [(b"," if pieces else b"{") + encode_json(name) + b":", _json_values(column).fill_null(b"null")]
+    return _joined(*pieces, b"}")
+
+
+def _json_values(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _json_values(column.dictionary_decode())
+    if _is_string(kind):
+        return _joined(b'"', _escaped(column.cast(BYTES)), b'"')
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return column.cast(pa.large_string()).cast(BYTES)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
+        return _json_values(column.cast(pa.large_string()))
+    if pa.types.is_struct(kind):
+        objects = _json_objects([field.name for field in kind], column.flatten(), len(column))
+        return pc.if_else(column.is_valid(), objects, None) if column.null_count else objects
+    try:
+        return pa.array(list(map(encode_json, column.to_pylist())), BYTES)
+    except UnicodeDecodeError:
+        return pa.array(list(map(_json_cell, column)), BYTES)
+
+
+def _json_cell(cell: pa.Scalar) -> bytes:
+    try:
+        return encode_json(cell.as_py())
+    except UnicodeDecodeError:
+        return _NOT_UTF8  # The row is rejected where all are validated.
+
+
+def _escaped(column: pa.Array) -> pa.Array:
+    _, offsets, data = column.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[[column.offset, column.offset + len(column)]]
+    content = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[1]]
+    special = content[(content < 0x20) | (content == ord('"')) | (content == ord("\\"))]
+    for code in reversed(np.flatnonzero(np.bincount(special)).tolist()):  # The backslash comes first.
+        column = pc.replace_substring(column, bytes([code]), encode_json(chr(code))[1:-1])
+    return column

@@ -5,6 +5,8 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -18,9 +20,15 @@ from data_assets.sources.readers.archives import ARCHIVE_ERRORS, Member, members
 from data_assets.sources.readers.columnar import read_arrow, read_parquet
 from data_assets.sources.readers.delimited import read_delimited
 from data_assets.sources.readers.json_rows import read_json
-from data_assets.sources.readers.plain_text import line_documents, whole_document
 from data_assets.sources.readers.rows import BLOCK_BYTES, Allowance, BadFileError, Rows, TextField
-from data_assets.sources.readers.streams import DECOMPRESSION_ERRORS, as_utf8, decompressed
+from data_assets.sources.readers.streams import (
+    DECOMPRESSION_ERRORS,
+    as_utf8,
+    decompressed,
+    line_documents,
+    whole_document,
+)
+from data_assets.sources.readers.webdataset import Entry, read_samples
 from data_assets.sources.splits import TRAIN, Splitter, in_no_split
 from data_assets.store.durable import make_folder
 from data_assets.store.origins import SourceFile
@@ -63,10 +71,18 @@ class FileReader:
                 for rows in self._rows(stream, form, allowance, seekable=True):
                     yield FileRows(file.path, file.split, rows)
                 return
-            for path, split, name, content in self.entries(file, stream, allowance):
-                with _naming(path):
-                    for rows in self._rows(content, format_of(name, self._decoding.format), allowance, seekable=False):
-                        yield FileRows(path, split, rows)
+            decoding = self._decoding
+            entries, read = self.entries(file, stream, allowance), partial(self._member_rows, allowance)
+            if decoding.files or decoding.format or decoding.per_line or decoding.text_field:
+                yield from chain.from_iterable(map(read, entries))
+            else:
+                yield from read_samples(entries, read)
+
+    def _member_rows(self, allowance: Allowance, entry: Entry) -> Iterator[FileRows]:
+        path, split, name, content = entry
+        with _naming(path):
+            for rows in self._rows(content, format_of(name, self._decoding.format), allowance, seekable=False):
+                yield FileRows(path, split, rows)
 
     def entries(
         self, file: SourceFile, stream: IO[bytes], allowance: Allowance
@@ -115,9 +131,10 @@ class FileReader:
                 field = TextField(decoding.text_field)
                 if form.kind in ("parquet", "arrow"):
                     yield from (read_parquet if form.kind == "parquet" else read_arrow)(content, field, allowance)
+                elif form.kind in ("json", "jsonl"):
+                    yield from read_json(as_utf8(content), form.kind, field, allowance)
                 else:
-                    read = read_json if form.kind in ("json", "jsonl") else read_delimited
-                    yield from read(as_utf8(content), str(form.kind), field, allowance)
+                    yield from read_delimited(as_utf8(content), str(form.kind), decoding.columns, field, allowance)
                 field.require()
 
     @contextmanager

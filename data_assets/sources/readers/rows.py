@@ -10,6 +10,8 @@ from data_assets.sources.decoding import ALL_FIELDS
 
 BLOCK_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 256_000_000
+MAX_VALUES = 5_000_000  # In one row. Each may become a Python object of 100 bytes.
+BYTES = pa.large_binary()
 TEXT_FIELDS = ("text", "content", "code")
 
 # A file may hold this much whatever its size, and beyond that so much for each of its bytes.
@@ -38,6 +40,12 @@ def too_large(row: int) -> BadFileError:
     return BadFileError(
         f"has a document of over {MAX_DOCUMENT_BYTES // 10**6} MB, the limit, at or soon after row {row:,}. "
         "Divide or remove it. If it is a text file with a document on each line, set `per_line: true`."
+    )
+
+
+def too_many_values(row: int) -> BadFileError:
+    return BadFileError(
+        f"has a row of over {MAX_VALUES:,} values, the limit, at or soon after row {row:,}. Divide or remove it."
     )
 
 

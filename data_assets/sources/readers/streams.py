@@ -1,4 +1,7 @@
-"""A file's bytes as a stream: decompressed in bounded steps, and never ending early without an error."""
+"""A file's bytes as a stream, as lines, and as plain text.
+
+They are decompressed in bounded steps, and never end early without an error.
+"""
 
 import bz2
 import codecs
@@ -6,16 +9,18 @@ import io
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
 import zstandard
 
-from data_assets.sources.readers.rows import BLOCK_BYTES, MAX_DOCUMENT_BYTES, Allowance, too_large
+from data_assets.sources.readers.rows import BLOCK_BYTES, MAX_DOCUMENT_BYTES, Allowance, Rows, too_large
 
 DECOMPRESSION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 BUFFER_BYTES = 1 << 16
+_NO_FIELDS = b"{}"
 _ZSTD_WINDOW_BYTES = 1 << 31
 # The gzip and zstd decoders return all they can, so they are fed no more than could become about 100 MB.
 _INPUT_BYTES = {"gzip": 1 << 16, "zstd": 1 << 12, "bz2": 1 << 16, "xz": 1 << 16}
@@ -76,28 +81,52 @@ def as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
     start = stream.peek(3)[:3]
     if start == codecs.BOM_UTF8:
         stream.read(3)
-    elif start.startswith(UTF16_MARKS):
-        texts = codecs.iterdecode(iter(partial(stream.read, BLOCK_BYTES), b""), "utf-16", "surrogatepass")
-        return io.BufferedReader(_Joined(text.encode(errors="surrogatepass") for text in texts), BUFFER_BYTES)
+    elif start.startswith(_UTF16_MARKS):
+        texts = codecs.iterdecode(blocks_of(stream), "utf-16", "surrogatepass")
+        return concatenated(text.encode(errors="surrogatepass") for text in texts)
     return stream
 
 
-def whole_lines(stream: IO[bytes]) -> bytes:
-    """The next block, up to the end of a line unless that line is over the limit."""
-    block = stream.read(BLOCK_BYTES)
-    return block if block.endswith(b"\n") else block + stream.readline(MAX_DOCUMENT_BYTES + 1)
+def concatenated(blocks: Iterator[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_Joined(blocks), BUFFER_BYTES)
 
 
-def numbered_lines(stream: IO[bytes], allowance: Allowance) -> Iterator[tuple[list[int] | range, list[bytes], int]]:
+def blocks_of(stream: IO[bytes], start: bytes = b"") -> Iterator[bytes]:
+    """`start` has been read from the stream already."""
+    yield from iter(partial(io.BytesIO(start).read, BLOCK_BYTES), b"")
+    yield from iter(partial(stream.read, BLOCK_BYTES), b"")
+
+
+def whole_lines(stream: io.BufferedReader) -> bytes:
+    """The next block, up to the end of a line unless that line is over the limit. A line ends in LF, CR LF or CR."""
+    last = stream.read(BLOCK_BYTES)
+    block = io.BytesIO(last)
+    block.seek(0, io.SEEK_END)
+    while last and not last.endswith((b"\n", b"\r")) and block.tell() <= MAX_DOCUMENT_BYTES + BLOCK_BYTES:
+        ahead = stream.peek(1)
+        ends = [found + 1 for found in map(ahead.find, b"\n\r") if found >= 0]
+        block.write(last := stream.read(min(ends, default=len(ahead))))
+    for following in b"\r\n" if last.endswith(b"\r") else b"":
+        if stream.peek(1)[:1] == bytes([following]):
+            block.write(stream.read(1))
+    return block.getvalue()
+
+
+def _split_lines(block: bytes) -> list[bytes]:
+    if b"\r" not in block:
+        return io.BytesIO(block).readlines()
+    return block.replace(b"\r\r\n", b"\r\n").splitlines(keepends=True)  # Windows makes that of CR LF in text mode.
+
+
+def numbered_lines(
+    stream: io.BufferedReader, allowance: Allowance
+) -> Iterator[tuple[list[int] | range, list[bytes], int]]:
     """Blocks of the lines that are not blank: their numbers, the lines with their ends, and their size."""
     first = 1
-    while block := stream.read(BLOCK_BYTES):
-        lines = io.BytesIO(block).readlines()
-        rest = b"" if block.endswith(b"\n") else stream.readline(MAX_DOCUMENT_BYTES + 1)
-        if len(lines[-1]) + len(rest) > MAX_DOCUMENT_BYTES:
+    while lines := _split_lines(whole_lines(stream)):
+        if len(lines[-1]) > MAX_DOCUMENT_BYTES:
             raise too_large(first + len(lines) - 1)
-        lines[-1] += rest
-        size = len(block) + len(rest)
+        size = sum(map(len, lines))
         allowance.spend(size, len(lines))
         numbers: list[int] | range = range(first, first + len(lines))
         first += len(lines)
@@ -106,3 +135,23 @@ def numbered_lines(stream: IO[bytes], allowance: Allowance) -> Iterator[tuple[li
             lines = [line for line in lines if not line.isspace()]
         if lines:
             yield numbers, lines, size
+
+
+def whole_document(stream: IO[bytes], allowance: Allowance) -> Rows:
+    data = stream.read(BLOCK_BYTES)
+    if len(data) == BLOCK_BYTES:  # Asking for the limit at once would reserve that much for every small file.
+        data += stream.read(max(MAX_DOCUMENT_BYTES + 1 - BLOCK_BYTES, 0))
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise too_large(1)
+    allowance.spend(len(data), 1)
+    text = data.removeprefix(codecs.BOM_UTF8)
+    if data.startswith(_UTF16_MARKS):
+        with suppress(UnicodeError):  # It is then rejected, as not UTF-8.
+            text = data.decode("utf-16").encode()
+    return Rows((1,), [text], [_NO_FIELDS], 1, len(data))
+
+
+def line_documents(stream: io.BufferedReader, allowance: Allowance) -> Iterator[Rows]:
+    for numbers, lines, size in numbered_lines(stream, allowance):
+        lines[:] = [line.rstrip(b"\r\n") for line in lines]
+        yield Rows(numbers, lines, [_NO_FIELDS] * len(lines), len(lines), size)
