@@ -115,7 +115,7 @@ def _field_keys(project: Project, inventory: Inventory, progress: Progress) -> l
             )
 
         raw = gather(context("raw"), inventory)
-        parts = read_source(context("chunks"), config, raw.sources, raw.report["splits"], name)
+        parts = read_source(context("chunks"), config, raw.sources, raw.report, name)
     field = str(inventory.source.partition_by_field)
     keys = sorted({part.report["partition"] for part in parts})
     if not keys:

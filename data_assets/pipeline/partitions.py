@@ -1,5 +1,6 @@
 """Which partitions a project has, which source each one comes from, and which files it holds."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -11,6 +12,7 @@ from data_assets.config.project import Config
 from data_assets.config.section import suggest
 from data_assets.config.sources import Source
 from data_assets.errors import UserError
+from data_assets.sources.formats import format_of
 from data_assets.sources.keys import folder_key
 from data_assets.sources.languages import language_named
 from data_assets.sources.listing import Listing, LocalSource
@@ -18,9 +20,11 @@ from data_assets.sources.splits import Splitter, saved_splits
 from data_assets.store.fingerprints import fingerprints
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
+from data_assets.store.manifests import LostManifestError
 from data_assets.store.surveys import RemoteListing, read_survey, update_survey
 
 _LISTED_BY = {"config", "data_dir", "revision", "files", "exclude", "splits", "partition_by_folder"}
+_PARTIAL = re.compile(r"(?:^|/)(partial-[\w.-]+|partial/[\w.-]+)/\d+\.parquet$")
 
 
 class Inventory:
@@ -45,6 +49,20 @@ class Inventory:
             return self._local.top_folders() or list(self.local.stamps)  # With no files, that raises.
         return list({_top_folder(file.path) for file in self.remote.files}) if self.remote else []
 
+    def is_emptied(self, manifest_id: str) -> bool:
+        """Whether the folder of a partition that now has no files is still there, as that of an unmounted disk is."""
+        if self.source.is_remote:
+            return False
+        try:
+            built = self._store.manifests.read(manifest_id)
+        except LostManifestError:
+            return False
+        local = self._local
+        paths = (
+            file.path for file in built.sources if folder_key(self.name, _top_folder(file.path)) == built.partition
+        )
+        return any("/" in path and local.would_take(path) for path in paths)
+
     @property
     def _local(self) -> LocalSource:
         return LocalSource(self._config.resolve(str(self.source.path)), self.source.files, self.source.exclude)
@@ -64,11 +82,26 @@ class Inventory:
         listing = read_survey(self._store, self.name).listing
         if not listing or listing.settings != self._listing_settings:
             return None
+        if not listing.text_rows and self._has_hub_text(listing):  # An earlier release did not ask.
+            return None
         if not self._partition:
             return listing
-        return replace(
-            listing, files=[file for file in listing.files if self._holds(_top_folder(file.path))], left_out={}
-        )
+        files = [file for file in listing.files if self._holds(_top_folder(file.path))]
+        return replace(listing, files=files, left_out={}, examples={})
+
+    def _has_hub_text(self, listing: RemoteListing) -> bool:
+        """Whether it is for the dataset to say what a row of its text files is."""
+        if not self.source.hub or self.source.files or "per_line" in self.source.model_fields_set:
+            return False
+        return any(format_of(file.path).kind == "text" for file in listing.files)
+
+    @property
+    def implies_per_line(self) -> bool:
+        if not self.source.hub or not self.remote or not self._has_hub_text(self.remote):
+            return False
+        if self.remote.text_rows == "paragraph":
+            raise UserError(f"{self.source.hub} has a row for each paragraph. Set `per_line` to true or false.")
+        return self.remote.text_rows == "line"
 
     @property
     def _listing_settings(self) -> str:
@@ -109,12 +142,26 @@ class Inventory:
         decided = dict(zip(undecided, splitter.of_files(undecided), strict=True))
         splits = {path: split or decided[path] for path, split in given.items()}
         names = sorted(set(splits.values()))
-        if not isinstance(source.splits, list):
-            return splits
-        for wanted in source.splits:
-            if wanted not in names and "" not in names and not self._partition:
-                raise UserError(f"{source.location} has no split {wanted!r}; {suggest(wanted, names)}")
-        return {path: split for path, split in splits.items() if not split or split in source.splits}
+        if isinstance(source.splits, list):
+            for wanted in source.splits:
+                if wanted not in names and "" not in names and not self._partition:
+                    raise UserError(f"{source.location} has no split {wanted!r}; {suggest(wanted, names)}")
+            splits = {path: split for path, split in splits.items() if not split or split in source.splits}
+        if source.hub:
+            _refuse_partial_copy(source, splits)
+        return splits
+
+
+def _refuse_partial_copy(source: Source, paths: Iterable[str]) -> None:
+    """The Hub converts only the first 5 GB of a split to Parquet, and says so in its folder's name alone."""
+    if "partial" in str([source.data_dir, source.splits]):
+        return
+    for path in paths:
+        if found := _PARTIAL.search(path):
+            raise UserError(
+                f"{path} of {source.hub} is in a copy that has only the first 5 GB of its split. To take that "
+                f'part, name it: `splits: {{train: "**/{found[1]}"}}`. For the rest, find a full copy.'
+            )
 
 
 def _top_folder(path: str) -> str:
@@ -137,10 +184,17 @@ def known_partitions(config: Config, store: Store) -> list[str]:
         except (UserError, OSError):
             found, failing = [], True
         if not found:
-            refs = store.refs.all("raw").items()
-            found = [str(node.partition) for node, ref in refs if ref.latest and _owner(config, node.partition) == name]
+            found = list(_built_keys(config, store, name))
         keys += dict.fromkeys([*found, name] if failing or not found else found)
     return keys
+
+
+def _built_keys(config: Config, store: Store, name: str) -> dict[str, str]:
+    """The source's partitions in the store, each with the id of its last `raw` manifest."""
+    refs = store.refs.all("raw").items()
+    return {
+        str(node.partition): ref.latest for node, ref in refs if ref.latest and _owner(config, node.partition) == name
+    }
 
 
 def found_keys(config: Config, store: Store, name: str) -> list[str]:
@@ -149,7 +203,12 @@ def found_keys(config: Config, store: Store, name: str) -> list[str]:
         search = read_survey(store, name).search
         keys = search.keys if search else []
     else:
-        keys = sorted({folder_key(name, folder) for folder in Inventory(config, store, name).top_folders()})
+        inventory = Inventory(config, store, name)
+        found = {folder_key(name, folder) for folder in inventory.top_folders()}
+        built = _built_keys(config, store, name)
+        keys = sorted(
+            found | {key for key, latest in built.items() if key not in found and inventory.is_emptied(latest)}
+        )
     require_own_keys(config, name, keys)
     return keys
 

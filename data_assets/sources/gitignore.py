@@ -1,103 +1,58 @@
-"""What Git ignores in a folder."""
+"""What Git ignores in a folder. Git itself is asked, in a way that runs no program that a repository names."""
 
-import fnmatch
 import os
-import re
 import subprocess
-from collections.abc import Collection, Iterable
-from contextlib import suppress
-from functools import cache, lru_cache
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-import pathspec
-
-_WILDCARD = re.compile(r"[*?[]")
+from data_assets.errors import UserError
 
 
-class _Rules:
-    """One file's patterns. Trying each on each of 100,000 paths takes many seconds, so most paths are sieved out."""
+@dataclass(frozen=True)
+class WorkTree:
+    """A repository's top folder, or a folder that has a `.gitignore` and is in no repository."""
 
-    def __init__(self, text: str) -> None:
-        lines = list(filter(_is_pattern, text.splitlines()))
-        self.spec = pathspec.GitIgnoreSpec.from_lines(lines)
-        names, endings, others = set(), [], []
-        for line in lines:
-            # Its folders are entered one by one, so an entry can match only by the pattern's last step.
-            last = line.removeprefix("!").rstrip("/ ").rpartition("/")[2]
-            if "\\" in line or "[^" in last or "[:" in last:
-                others.append(".*")
-            elif not _WILDCARD.search(last):
-                names.add(last)
-            elif last[0] == "*" and last[1:] and not _WILDCARD.search(last[1:]):
-                endings.append(last[1:])
-            elif last.strip("*"):
-                others.append(fnmatch.translate(last))
-        self._names, self._endings, self._others = names, tuple(endings), re.compile("|".join(others) or "(?!)", re.S)
-        # These, such as `build/*`, speak of all that is in a folder.
-        wholesale = (line.removeprefix("!") for line in lines if not line.rstrip("/ ").rpartition("/")[2].strip("!*"))
-        self._wholesale = pathspec.GitIgnoreSpec.from_lines([line.rstrip("/ ") for line in wholesale])
+    top: str  # With a slash at its end.
 
-    def suspects(self, folder: str, names: Collection[str]) -> Iterable[str]:
-        if self._wholesale.match_file(f"{folder}any"):
-            return names
-        known, endings, other = self._names, self._endings, self._others.fullmatch
-        return [name for name in names if name in known or name.endswith(endings) or other(name)]
+    def ignored(self, paths: Sequence[str]) -> set[str]:
+        """Those of these absolute paths that a rule matches, even if they are tracked."""
+        # With no index, Git has nothing to refresh, filter or fetch. `./` keeps a name from being read as an option.
+        command = [f"--work-tree={self.top}", "check-ignore", "--no-index", "--stdin", "-z"]
+        asked = os.fsencode("".join(f"./{path[len(self.top) :]}\0" for path in paths))
+        has_git = os.path.lexists(f"{self.top}.git")
+        result = _git(self.top, command, asked) if has_git else None
+        if not result or b"not a git repository" in result.stderr:  # Such as a submodule that was copied out.
+            options = [] if has_git else ["-c", f"core.excludesFile={os.devnull}"]
+            result = _git(self.top, [*options, f"--git-dir={_empty_repository().name}", *command], asked)
+        if result.returncode not in (0, 1):  # 1 says that none is ignored.
+            said = " ".join(os.fsdecode(result.stderr).split())
+            raise UserError(f"Git cannot tell which files of {self.top} it ignores: {said}")
+        return {self.top + path[2:] for path in os.fsdecode(result.stdout).split("\0")[:-1]}
 
 
-def _is_pattern(line: str) -> bool:
-    try:
-        return any(pattern.include is not None for pattern in pathspec.GitIgnoreSpec.from_lines([line]).patterns)
-    except (ValueError, re.error):  # Git passes over a line that it cannot parse.
-        return False
-
-
-_rules = lru_cache(maxsize=256)(_Rules)
-
-# Innermost first: where the paths that the rules speak of start, in an absolute path, and the rules.
-Ignores = tuple[tuple[int, _Rules], ...]
-
-
-def with_folder(ignores: Ignores, folder: str) -> Ignores:
-    """`ignores`, and the folder's own rules. At a repository's top, those include its private ones and the user's."""
-    files = [Path(folder, ".gitignore")]
-    if os.path.lexists(os.path.join(folder, ".git")):
-        files = [_users_file(), Path(folder, ".git/info/exclude"), *files]
-    for file in files:
-        with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
-            ignores = ((len(os.path.join(folder, "")), _rules(file.read_text("utf-8-sig", "replace"))), *ignores)
-    return ignores
+def enclosing_work_trees(root: Path) -> tuple[WorkTree, ...]:
+    """The repository above `root`. Naming a folder that it ignores, such as `.venv`, sets its rules aside."""
+    top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+    tree = WorkTree(os.path.join(top, ""))
+    return () if top == root or tree.ignored([str(root)]) else (tree,)
 
 
 @cache
-def _users_file() -> Path:
-    named = b""
-    with suppress(FileNotFoundError):  # Git is not installed.
-        command = ["git", "config", "--global", "--includes", "--path", "core.excludesFile"]
-        named = subprocess.run(command, capture_output=True).stdout.rstrip(b"\n")
-    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
-    return Path(os.fsdecode(named)) if named else usual
+def _empty_repository() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory()
+    _git(os.path.join(folder.name, ""), ["init", "--bare", "--template="])
+    return folder
 
 
-def suspects(ignores: Ignores, folder: str, names: Collection[str]) -> set[str]:
-    """The entries of a folder that some pattern may match."""
-    return {name for start, rules in ignores for name in rules.suspects(folder[start:], names)}
-
-
-def is_ignored(ignores: Ignores, path: str) -> bool:
-    """`path` is absolute, and a folder's ends in a slash."""
-    for start, rules in ignores:
-        if (verdict := rules.spec.check_file(path[start:]).include) is not None:
-            return verdict
-    return False
-
-
-def inherited(root: Path) -> Ignores:
-    """The rules of the repository above `root`. Naming a folder that they ignore, such as `.venv`, sets them aside."""
-    way = [root, *root.parents]
-    top = next((depth for depth, folder in enumerate(way) if (folder / ".git").exists()), 0)
-    ignores: Ignores = ()
-    for folder in reversed(way[:top]):
-        ignores = with_folder(ignores, str(folder.parent))
-        if is_ignored(ignores, f"{folder}/"):
-            return ()
-    return ignores
+def _git(folder: str, arguments: list[str], stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    # Inside a Git hook, variables such as GIT_DIR speak of another repository.
+    env = {name: value for name, value in os.environ.items() if name[:4] != "GIT_" or name.startswith("GIT_CONFIG_")}
+    env |= {"GIT_CEILING_DIRECTORIES": str(Path(folder).parent), "GIT_FLUSH": "0", "LC_ALL": "C"}
+    command = ["git", "-C", folder, "--no-pager", "-c", "core.fsmonitor=", *arguments]
+    try:
+        return subprocess.run(command, input=stdin, capture_output=True, env=env)
+    except FileNotFoundError:
+        raise UserError("Git is needed to leave out the files that it ignores, and is not installed") from None

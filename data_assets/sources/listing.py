@@ -1,27 +1,34 @@
 """Which files a local source holds."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from heapq import nsmallest
 from pathlib import Path
+from typing import NamedTuple
 
 from data_assets.errors import UserError
-from data_assets.sources import gitignore
 from data_assets.sources.formats import format_of
+from data_assets.sources.gitignore import WorkTree, enclosing_work_trees
 from data_assets.sources.globs import has_wildcards
-from data_assets.sources.picking import Picker, nothing_to_read
+from data_assets.sources.picking import SECRET, Picker, nothing_to_read
 from data_assets.store.fingerprints import Stamp, stamp
 from data_assets.store.layout import EXPORT_RECORD_NAME, MARKER_NAME
 
 # Chooses among the source's top folders by name. The empty name stands for the files that lie in none.
-Tops = Callable[[str], bool]
+FolderFilter = Callable[[str], bool]
 # Files that show a folder to hold no source text.
-_MARKS = {MARKER_NAME: "store", EXPORT_RECORD_NAME: "export", "pyvenv.cfg": "virtual environment"}
-_UNEXPECTED = ("not data", "link", "not a file", "ignored by Git")
+_MARKERS = {MARKER_NAME: "store", EXPORT_RECORD_NAME: "export", "pyvenv.cfg": "virtual environment"}
+_UNEXPECTED = ("not data", "link", "not a file", "ignored by Git", SECRET, "not read by datasets")
 _EXAMPLES = 3
+_FOLDERS_PER_BATCH = 4096
+# A key may have any name, so small files of these endings, or none, are looked into.
+_KEY_ENDINGS = ("", ".txt", ".asc", ".priv", ".private", ".json", ".bak", ".old")
+_KEY_BYTES = range(100, 1 << 14)
+_PRIVATE_KEY = re.compile(rb'(?:\A\s*|"private_key": *")-----BEGIN [A-Z0-9 ]*PRIVATE KEY|\APuTTY-User-Key-File')
 
 
 @dataclass(frozen=True)
@@ -30,18 +37,24 @@ class Listing:
     stamps: dict[str, Stamp]  # By path inside the source, in order.
     left_out: dict[str, list[str]]  # Paths by reason. A folder that was not entered is one.
 
-    @property
-    def left_out_counts(self) -> dict[str, int]:
-        return {reason: len(paths) for reason, paths in self.left_out.items()}
 
-    @property
-    def left_out_examples(self) -> dict[str, list[str]]:
-        """A few paths for each reason that a user may not expect."""
-        return {
-            reason: [path.encode(errors="backslashreplace").decode() for path in nsmallest(_EXAMPLES, paths)]
-            for reason, paths in sorted(self.left_out.items())
-            if reason in _UNEXPECTED
-        }
+class _Entry(NamedTuple):
+    path: str
+    work_trees: tuple[WorkTree, ...]  # Whose rules apply to it.
+    found: Stamp | str | None  # A file's stamp, the reason to leave it out, or None for a folder.
+
+
+def left_out_counts(left_out: Mapping[str, list[str]]) -> dict[str, int]:
+    return {reason: len(paths) for reason, paths in left_out.items()}
+
+
+def left_out_examples(left_out: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """A few paths for each reason that a user may not expect."""
+    return {
+        reason: [path.encode(errors="backslashreplace").decode() for path in nsmallest(_EXAMPLES, paths)]
+        for reason, paths in sorted(left_out.items())
+        if reason in _UNEXPECTED
+    }
 
 
 def source_root(location: Path) -> Path:
@@ -61,9 +74,9 @@ class LocalSource:
             )
         self._picker = Picker(files, exclude, within)
         # Data is usually kept out of Git, so only code follows `.gitignore`.
-        self._ignores = gitignore.inherited(self._root) if files else ()
+        self._work_trees = enclosing_work_trees(self._root) if files and not self._is_file else ()
 
-    def listing(self, tops: Tops = lambda _: True) -> Listing:
+    def listing(self, tops: FolderFilter = lambda _: True) -> Listing:
         left_out: dict[str, list[str]] = defaultdict(list)
         stamps: dict[str, Stamp] = {}
         if not self._is_file:
@@ -73,7 +86,7 @@ class LocalSource:
             stamps = {self._location.name: stamp(self._location.stat())}
         listing = Listing(self._root, {path: stamps[path] for path in sorted(stamps)}, dict(left_out))
         if not stamps:
-            raise nothing_to_read(str(self._location), self._files, listing.left_out_counts)
+            raise nothing_to_read(str(self._location), self._files, left_out_counts(left_out))
         try:
             "".join(stamps).encode()
         except UnicodeEncodeError:
@@ -89,48 +102,74 @@ class LocalSource:
             folders = sorted(entry.name for entry in entries if entry.is_dir())
         return [name for name in ["", *folders] if self._has_files(name)]
 
+    def would_take(self, path: str) -> bool:
+        """Whether the settings take this file, and its top folder is still there, even as a link that leads nowhere."""
+        return os.path.lexists(self._root / path.partition("/")[0]) and not self._picker.entry(path)
+
     def _has_files(self, top: str) -> bool:
         try:
             return any(self._walk(top.__eq__, defaultdict(list)))
         except (UserError, OSError):  # Its partition then fails by name.
             return True
 
-    def _walk(self, tops: Tops, left_out: dict[str, list[str]]) -> Iterator[dict[str, Stamp]]:
-        """The files of each folder in turn."""
-        waiting = [("", self._ignores)]
+    def _walk(self, tops: FolderFilter, left_out: dict[str, list[str]]) -> Iterator[dict[str, Stamp]]:
+        """The files of a batch of folders at a time. Git is asked once for each, so batches start small and grow."""
+        waiting, size, root = [("", self._work_trees)], 1, os.path.join(self._root, "")
         while waiting:
-            prefix, ignores = waiting.pop()
-            folder = os.path.join(self._root, prefix)
-            with _entries(folder) as entries:
-                # An export is read if it is what the source names.
-                marks = _MARKS.keys() & entries.keys() if prefix else {MARKER_NAME} & entries.keys()
-                if marks:
-                    left_out[_MARKS[min(marks)]].append(prefix)
-                    continue
-                if self._files and (".gitignore" in entries or ".git" in entries):
-                    ignores = gitignore.with_folder(ignores, folder)
-                if not prefix:
-                    entries = {name: entry for name, entry in entries.items() if tops(name if entry.is_dir() else "")}
-                suspects = gitignore.suspects(ignores, folder, entries)
-                stamps = {}
-                for name, entry in entries.items():
-                    path, is_folder = prefix + name, entry.is_dir()
-                    if reason := self._picker.folder(path, name) if is_folder else self._picker.file(path, name):
-                        left_out[reason].append(path)
-                    elif name in suspects and gitignore.is_ignored(ignores, folder + name + "/" * is_folder):
-                        left_out["ignored by Git"].append(path)
-                    # A link in a repository could lead to any file of this machine.
-                    elif entry.is_symlink() and (self._files or (is_folder and _leads_back(folder + name))):
-                        left_out["link"].append(path)
-                    elif is_folder:
-                        waiting.append((f"{path}/", ignores))
-                    elif entry.is_file():
-                        stamps[path] = stamp(entry.stat())
-                    elif entry.is_symlink():
-                        raise UserError(f"{folder}{name} is a link that leads to no file")
-                    else:
-                        left_out["not a file"].append(path)
+            batch, waiting, size = waiting[-size:], waiting[:-size], min(4 * size, _FOLDERS_PER_BATCH)
+            entries = [entry for prefix, trees in batch for entry in self._scan(prefix, trees, tops, left_out)]
+            asked = defaultdict(list)
+            for path, trees, _ in entries:
+                for tree in trees:
+                    asked[tree].append(root + path)
+            ignored = {path[len(root) :] for tree, paths in asked.items() for path in tree.ignored(paths)}
+            stamps = {}
+            for path, trees, found in entries:
+                if path in ignored:
+                    left_out["ignored by Git"].append(path)
+                elif found is None:
+                    waiting.append((f"{path}/", trees))
+                elif isinstance(found, str):
+                    left_out[found].append(path)
+                elif self._files and found[0] in _KEY_BYTES and self._is_private_key(path):
+                    left_out[SECRET].append(path)
+                else:
+                    stamps[path] = found
             yield stamps
+
+    def _scan(
+        self, prefix: str, trees: tuple[WorkTree, ...], tops: FolderFilter, left_out: dict[str, list[str]]
+    ) -> Iterator[_Entry]:
+        """The entries of one folder that the settings take."""
+        folder = os.path.join(self._root, prefix)
+        with _entries(folder) as entries:
+            # An export is read if it is what the source names.
+            if markers := _MARKERS.keys() & entries.keys() if prefix else {MARKER_NAME} & entries.keys():
+                left_out[_MARKERS[min(markers)]].append(prefix)
+                return
+            if self._files and (".git" in entries or (".gitignore" in entries and not trees)):
+                trees = (*trees, WorkTree(folder))
+            for name, entry in entries.items():
+                path, is_folder = prefix + name, entry.is_dir()
+                if not prefix and not tops(name if is_folder else ""):
+                    continue
+                if reason := self._picker.folder(path, name) if is_folder else self._picker.file(path, name):
+                    left_out[reason].append(path)
+                # A link in a repository could lead to any file of this machine.
+                elif entry.is_symlink() and (self._files or (is_folder and _leads_back(folder + name))):
+                    yield _Entry(path, trees, "link")
+                elif is_folder or entry.is_file():
+                    yield _Entry(path, trees, None if is_folder else stamp(entry.stat()))
+                elif entry.is_symlink():
+                    raise UserError(f"{folder}{name} is a link that leads to no file")
+                else:
+                    yield _Entry(path, trees, "not a file")
+
+    def _is_private_key(self, path: str) -> bool:
+        if os.path.splitext(path)[1].lower() in _KEY_ENDINGS and not self._picker.names(path):
+            with suppress(FileNotFoundError), open(f"{self._root}/{path}", "rb", buffering=0) as stream:
+                return bool(_PRIVATE_KEY.search(stream.read(512)))
+        return False
 
 
 @contextmanager

@@ -5,13 +5,20 @@ from collections.abc import Sequence
 
 from data_assets.errors import UserError
 from data_assets.sources.formats import KNOWN_ENDINGS, format_of
-from data_assets.sources.globs import Globs
+from data_assets.sources.globs import Globs, expand_braces
 
 NOT_MATCHED = "not matched"
+SECRET = "secret"
 # Files that describe a dataset, and what `datasets` leaves beside the one it saves.
 _DESCRIBES_DATA = re.compile(
     r"(readme|licen[cs]e|changelog|\w*(md5|sha\d+|check)sums?)(\.[a-z_-]+)?\.(txt|text)"
     r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow",
+    re.IGNORECASE,
+)
+# Private keys, key stores and files of environment variables, and their backups.
+_SECRET_NAME = re.compile(
+    r"(?:(?:\A|[._-])(?:id_(?:rsa|dsa|ecdsa|ed25519)[\w-]*|ssh_host_\w+_key)|\.(?:pem|key|p8|p12|pfx|ppk|jks|keystore)"
+    r"|\.env(?:\.(?:local|dev|development|test|stage|staging|prod|production))*)(?:~|\.bak|\.old|\.orig|\.backup)?\Z",
     re.IGNORECASE,
 )
 
@@ -32,6 +39,12 @@ class Picker:
         self._exclude = Globs(exclude, folders=True) if exclude else None
         self._within = Globs([f"/{within}"], folders=True) if within else None
         self._named = Globs([f"/{within}"], folders=False) if within else None
+        globs = [each for glob in [*files, f"/{within}"] for each in expand_braces(glob)]
+        self._by_name = Globs([glob for glob in globs if _gives_name(glob)], folders=False)
+
+    def names(self, path: str) -> bool:
+        """Whether a glob gives the file's name or ending, as `*.env` does and `conf/*` does not."""
+        return self._by_name.match(path)
 
     def folder(self, path: str, name: str) -> str | None:
         if name.startswith(".") or name == "__MACOSX":
@@ -52,13 +65,18 @@ class Picker:
             return "not data" if not format_of(name).kind or _DESCRIBES_DATA.fullmatch(name) else None
         # An archive that lies among code is opened only if `path` or `files` names it.
         if self._files.match(path) or (self._named and self._named.match(path) and format_of(name).is_archive):
-            return None
+            return SECRET if _SECRET_NAME.search(name) and not self.names(path) else None
         return NOT_MATCHED
 
     def entry(self, path: str) -> str | None:
         """For a file of a flat listing, whose folders have not been asked about."""
         *folders, name = path.split("/")
         return "hidden" if any(folder.startswith(".") for folder in folders) else self.file(path, name)
+
+
+def _gives_name(glob: str) -> bool:
+    name = glob.rpartition("/")[2]
+    return bool(name) and (name[-1] not in "*?" or name.startswith("id_") or bool(_SECRET_NAME.search(name.strip("*"))))
 
 
 def nothing_to_read(location: str, files: Sequence[str], left_out: dict[str, int]) -> UserError:

@@ -22,6 +22,8 @@ class RemoteListing(msgspec.Struct, frozen=True):
     revision: str  # The Hub's commit.
     files: list[RemoteFile]
     left_out: dict[str, int]
+    examples: dict[str, list[str]] = {}  # Of the files left out.
+    text_rows: str | None = None  # What the server takes for a row of a text file: a "line", "paragraph" or "document".
 
 
 class Search(msgspec.Struct, frozen=True):

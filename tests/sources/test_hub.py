@@ -1,5 +1,7 @@
 """The real `datasets` and `huggingface_hub` clients, against a stand-in for the Hub."""
 
+import time
+
 import pytest
 
 from data_assets.errors import TransientError
@@ -129,3 +131,52 @@ def test_a_remote_source_is_pending_until_it_answers_and_then_keeps_its_partitio
     assert corpus.source(hub=NAME, **keys).rows("partition", "text") == expected
     assert "no revision" in corpus.failure(hub=NAME, revision="v9", **keys)
     assert corpus.rows("partition", "text") == expected
+
+
+def test_files_that_datasets_passes_over_are_counted_and_named(corpus, hub):
+    files = {f"data/{name}": content for name, content in data(train_jsonl=["a"], more_jsonl=["b"]).items()}
+    hub.publish(NAME, files | data(extra_jsonl=["c"]) | {"README.md": b"Made up."})
+    raw = corpus.source(hub=NAME).manifest("raw[data]")
+    assert corpus.rows("text") == ["a"]
+    assert raw.counts["left_out"] == 2
+    assert raw.report["left_out"] == {"not read by datasets": ["data/more.jsonl", "extra.jsonl"]}
+
+
+def test_a_partial_copy_is_taken_only_by_name(corpus, hub):
+    hub.publish(NAME, {"en/partial-train/0000.parquet": encoded("a.parquet", ["a"])})
+    assert "only the first 5 GB" in corpus.failure(hub=NAME, data_dir="en")
+    for keys in ({"data_dir": "en/partial-train"}, {"splits": {"train": "**/partial-train"}}):
+        assert corpus.source(hub=NAME, **keys).rows("split", "text") == [("train", "a")]
+
+
+def test_text_files_have_the_rows_that_datasets_gives(corpus, hub):
+    hub.publish(NAME, files := {"train.txt": b"one\ntwo\n", "test.txt": b"three\n"})
+    assert corpus.source(hub=NAME).rows("split", "text") == [("test", "three"), ("train", "one"), ("train", "two")]
+    assert corpus.source(hub=NAME, skip=1).rows("text") == ["two"]
+    assert corpus.source(hub=NAME, per_line=False).rows("text") == ["three\n", "one\ntwo\n"]
+    header = b"---\nconfigs:\n- config_name: default\n  data_files: train.txt\n  sample_by: document\n---\n"
+    hub.publish(NAME, files | {"README.md": header})
+    assert corpus.source(hub=NAME).rows("text") == ["one\ntwo\n"]
+
+
+@pytest.mark.parametrize("data_dir", ["./de", "/de//./"])
+def test_a_data_dir_may_be_spelt_as_any_path(corpus, hub, data_dir):
+    hub.publish(NAME, {f"{name}/a.jsonl": encoded("a.jsonl", [name]) for name in ("de", "en")})
+    assert corpus.source(hub=NAME, data_dir=data_dir).rows("source_file", "text") == [("a.jsonl", "de")]
+
+
+@pytest.mark.parametrize("step", ["/auth-check", "/tree/"])
+def test_a_listing_that_gets_no_answer_times_out(corpus, hub, pauses, monkeypatch, step):
+    monkeypatch.setattr("data_assets.sources.remote.hub.TIMEOUT_SECONDS", 1)
+    hub.publish(NAME, data(a_jsonl=["a"]))
+    hub.faults.append((step, "stall"))
+    started = time.monotonic()
+    assert corpus.source(hub=NAME, splits={"train": "**"}).rows("text") == ["a"]
+    assert not hub.faults
+    assert time.monotonic() - started < 15
+
+
+def test_a_gzip_encoded_download_is_decoded(corpus, hub):
+    hub.publish(NAME, data(a_jsonl=["a"]) | {"b.jsonl.gz": encoded("b.jsonl.gz", ["b"])})
+    hub.encoding = "applied"
+    assert corpus.source(hub=NAME, splits={"train": "**"}).rows("text") == ["a", "b"]

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -112,3 +113,18 @@ def test_a_found_key_cannot_take_another_sources_name(corpus):
     sources = {"data": {"path": "data", "partition_by_folder": True}, "data-a": {"path": "other.jsonl"}}
     assert "Rename one" in corpus.configure(sources=sources).try_build("chunks")["raw[data]"].state.reason
     assert corpus.rows("text") == ["named"]
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_an_emptied_folder_fails_and_only_one_that_is_gone_or_excluded_is_retired(corpus, is_link):
+    for name in "abc":
+        corpus.write(f"data/{name}/x.jsonl", [name])
+    corpus.source(partition_by_folder=True)
+    (corpus.root / "data/b/x.jsonl").unlink()
+    if is_link:
+        (corpus.root / "data/b").rmdir()
+        (corpus.root / "data/b").symlink_to(corpus.root / "unmounted")
+    assert "has no data files" in corpus.failure(partition_by_folder=True, exclude="c/*")
+    assert corpus.rows("text") == ["a", "b"]
+    (Path.unlink if is_link else Path.rmdir)(corpus.root / "data/b")
+    assert corpus.source(partition_by_folder=True).rows("text") == ["a", "c"]

@@ -1,4 +1,5 @@
 import base64
+import gzip
 import socket
 import subprocess
 import sys
@@ -123,3 +124,48 @@ def test_an_s3_prefix_file_or_glob_is_read_and_followed(corpus, s3):
         assert corpus.source(path=path, **options).rows("source_file") == ["c.parquet"]
     assert corpus.failure(path="s3://absent/test", **options) == "s3://absent/test: it does not exist"
     corpus.assert_store_lacks("made-up-secret")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.jsonl.gz"])
+@pytest.mark.parametrize("encoding", ["applied", "declared"])
+def test_a_gzip_encoded_answer_gives_the_file(corpus, hub, pauses, name, encoding):
+    content = encoded(name, texts := prose(50))
+    is_stored_encoded = encoding == "declared" and not name.endswith(".gz")
+    hub.files, hub.encoding = {name: gzip.compress(content) if is_stored_encoded else content}, encoding
+    hub.faults += [(name, each) for each in (None, None, "cut")]
+    assert corpus.source(path=f"{hub.url}/files/{name}").rows("text") == texts
+
+
+def test_a_failure_among_many_urls_repeats_only_its_own_request(corpus, hub, pauses):
+    hub.files = {f"{number:03}.jsonl": jsonl([str(number)]) for number in range(60)}
+    hub.faults += [(f"{number:03}", 503) for number in range(5, 60, 6)] + [("059", 429)]
+    corpus.configure(sources={"data": {"path": f"{hub.url}/files/{{000..059}}.jsonl", "limit": 1}}).build("raw")
+    assert len(hub.requests) == 60 + 11 + 1
+    assert corpus.failure(path=f"{hub.url}/files/{{058..060}}.jsonl").startswith("060.jsonl of")
+
+
+@pytest.mark.parametrize(("code", "status"), [("SlowDown", 503), ("InternalError", 500), ("502", 502)])
+@pytest.mark.parametrize("path", ["bucket", "bucket/a.jsonl"])
+def test_a_busy_bucket_is_tried_again(corpus, pauses, monkeypatch, code, status, path):
+    """The errors are those that the S3 driver raises once its own few quick tries are used up."""
+    from botocore.exceptions import ClientError
+    from fsspec.implementations.local import LocalFileSystem
+    from s3fs.errors import translate_boto_error
+
+    corpus.write("bucket/a.jsonl", ["a"])
+    answer = {"Error": {"Code": code, "Message": "Busy"}, "ResponseMetadata": {"HTTPStatusCode": status}}
+
+    def fail_once(name):
+        method, errors = getattr(LocalFileSystem, name), [translate_boto_error(ClientError(answer, name))]
+
+        def call(*arguments, **options):
+            if errors:
+                raise errors.pop()
+            return method(*arguments, **options)
+
+        monkeypatch.setattr(LocalFileSystem, name, call)
+
+    fail_once("info")
+    fail_once("_open")
+    assert corpus.source(path=f"file://{corpus.root}/{path}").rows("source_file", "text") == [("a.jsonl", "a")]
+    assert pauses == [1, 1]

@@ -1,5 +1,6 @@
 """A server on loopback that speaks the Hub's protocol to the real clients, and serves plain files under /files."""
 
+import gzip
 import hashlib
 import json
 import re
@@ -44,7 +45,9 @@ class Hub(ThreadingHTTPServer):
         self.commits, self.gated, self.files = {}, set(), {}
         self.requests = []  # Paths.
         self.transfers = []  # Of files' content: name, first byte, and headers.
-        self.faults = []  # Pairs, each used once: part of a path, and a status, "cut", "flip" or "no ranges".
+        self.faults = []  # Each used once: part of a path, and a status, "cut", "flip", "no ranges" or "stall".
+        self.encoding = None  # "applied" to whole files as they are sent, or only "declared".
+        self.closing = threading.Event()
 
     def publish(self, repo, files, gated=False):
         commit = hashlib.sha1(repr((self.url, repo, files)).encode()).hexdigest()
@@ -82,6 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
             if isinstance(fault[1], int):
                 return self.reply(fault[1], headers={"RateLimit": '"api";r=0;t=7'} if fault[1] == 429 else {})
         self.fault = fault and fault[1]
+        if self.fault == "stall":
+            return hub.closing.wait(20)
         if url.path.startswith("/files/"):
             name = unquote(url.path.removeprefix("/files/"))
             return self.send_file(name, hub.files[name]) if name in hub.files else self.reply(404)
@@ -135,6 +140,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def send_file(self, name, content, headers=()):
         headers = {"ETag": f'"{_entry("", content)["oid"]}"', **dict(headers)}
+        if self.server.encoding and name != "README.md":
+            headers["Content-Encoding"] = "gzip"
+        if self.server.encoding == "applied" and name != "README.md":
+            content, self.fault = gzip.compress(content, mtime=0), self.fault or "no ranges"
         asked = self.fault != "no ranges" and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
         start, end = (int(asked[1]), int(asked[2] or len(content) - 1) + 1) if asked else (0, len(content))
         if asked:
@@ -169,4 +178,5 @@ def running_hub(monkeypatch, home):
         try:
             yield hub
         finally:
+            hub.closing.set()
             hub.shutdown()

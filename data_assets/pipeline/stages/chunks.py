@@ -1,6 +1,6 @@
 """`chunks`: the source's rows as Parquet."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ class Chunks(Stage):
 
     def build(self, context: Context) -> Output:
         name, raw = source_name(self.config, context.partition), context.inputs["raw"]
-        read = partial(read_source, context, self.config, raw.sources, raw.report["splits"])
+        read = partial(read_source, context, self.config, raw.sources, raw.report)
         if self.config.sources[name].partition_by_field:
             parts = self._by_field.get(digest(name, raw.data_version, raw.recipe), lambda: read(name))
         else:
@@ -60,14 +60,16 @@ class Chunks(Stage):
 
 
 def read_source(
-    context: Context, config: Config, files: Sequence[SourceFile], splits: Sequence[str], key: str
+    context: Context, config: Config, files: Sequence[SourceFile], raw: Mapping[str, Any], key: str
 ) -> list[Part]:
     """The chunks of the partition `key` or, under `partition_by_field`, of all partitions of the source `key`."""
     source = config.sources[source_name(config, key)]
+    if raw.get("per_line"):  # As its Hub dataset says.
+        source = source.model_copy(update={"per_line": True})
     root = Path() if source.is_remote else source_root(config.resolve(str(source.path)))
     files = [file for file in files if file.take != 0]
     held_out = config.validation_fraction
-    if held_out and not _all_train(context, decoding_of(source), root, files, splits):
+    if held_out and not _all_train(context, decoding_of(source), root, files, raw["splits"]):
         held_out = 0
     units = []
     for group in group_files(files):

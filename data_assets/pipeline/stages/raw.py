@@ -18,6 +18,7 @@ from data_assets.pipeline.stage import Output, Stage
 from data_assets.pipeline.work import Task, Unit, checks_digest
 from data_assets.sources.decoding import READER_VERSION, Decoding, decoding_of
 from data_assets.sources.formats import format_of
+from data_assets.sources.listing import left_out_counts, left_out_examples
 from data_assets.sources.subsets import by_split, sample_files, windows
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
@@ -54,8 +55,7 @@ class Raw(Stage):
         if inventory.source.is_partitioned and partition == inventory.name:
             found_keys(self.config, self.store, inventory.name)  # It may stand for a source that has failed.
         change = _remote_change(inventory, built) if inventory.source.is_remote else _local_change(inventory, built)
-        if change:
-            inventory.splits()  # A file in no split is reported now, and for as long as it is there.
+        inventory.splits()  # A file in no split is reported now, and for as long as it is there.
         if not self._is_searched(inventory):
             return change or "its partitions have to be found again"
         return change
@@ -98,8 +98,9 @@ def _local_change(inventory: Inventory, built: Manifest | None) -> str | None:
 def _remote_change(inventory: Inventory, built: Manifest | None) -> str | None:
     if not inventory.remote:
         return "its server has not been asked for its files"
+    per_line = inventory.implies_per_line
     if built and built.report.get("listing") == inventory.version:
-        return None
+        return None if built.report.get("per_line", False) == per_line else "its text files have other rows"
     revision = inventory.remote.revision
     return f"new revision: {revision[:12]}" if revision else "its files have changed on the server"
 
@@ -113,16 +114,24 @@ def gather(context: Context, inventory: Inventory) -> Output:
     if source.is_remote:
         listing = inventory.remote or inventory.list_remote()
         splits, listed, left_out = inventory.splits(), len(listing.files), dict(listing.left_out)
+        if per_line := inventory.implies_per_line:
+            source = source.model_copy(update={"per_line": True})
         files = _gather_remote(context, source, listing, splits)
         report: dict[str, Any] = {
             "location": source.location,
             "revision": listing.revision,
             "listing": inventory.version,
+            "left_out": listing.examples,
+            "per_line": per_line,
         }
     else:
-        splits, listed, left_out = inventory.splits(), len(inventory.local.stamps), inventory.local.left_out_counts
+        splits, listed, left_out = (
+            inventory.splits(),
+            len(inventory.local.stamps),
+            left_out_counts(inventory.local.left_out),
+        )
         files = _gather_local(context, inventory, splits)
-        report = {"location": source.location, "left_out": inventory.local.left_out_examples}
+        report = {"location": source.location, "left_out": left_out_examples(inventory.local.left_out)}
     taken = [file for file in files if file.take != 0]
     left_out |= {"other split": listed - len(splits), "outside the subset": len(splits) - len(taken)}
     counts = {"files": len(taken), "bytes": sum(file.size for file in taken), "left_out": sum(left_out.values())}

@@ -23,6 +23,14 @@ def _described(path: str, info: dict[str, Any]) -> RemoteFile:
     return RemoteFile(path, info["size"], f"fs:{version}")
 
 
+def _type_of(system: Any, path: str) -> str | None:
+    """Not `isfile` or `isdir`, which answer no when the server fails."""
+    try:
+        return str(system.info(path)["type"])
+    except FileNotFoundError:
+        return None
+
+
 class Bucket(Server):
     @cached_property
     def _place(self) -> tuple[Any, str, str]:
@@ -33,9 +41,9 @@ class Bucket(Server):
         except ImportError as error:
             raise UserError(f"{self.source.location} needs a driver that is not installed. {error}") from None
         path = path.rstrip("/")
-        if system.isfile(path):
+        if _type_of(system, path) == "file":
             root, _, rest = path.rpartition("/")
-        elif has_wildcards(path) and not system.isdir(path):
+        elif has_wildcards(path) and _type_of(system, path) != "directory":
             root = "/".join(takewhile(lambda step: not has_wildcards(step), path.split("/")))
             rest = path[len(root) :].lstrip("/")
         else:
@@ -44,12 +52,12 @@ class Bucket(Server):
 
     def files(self, revision: str) -> list[RemoteFile]:
         system, root, rest = self._place
-        if rest and system.isfile(f"{root}/{rest}"):
+        if rest and _type_of(system, f"{root}/{rest}") == "file":
             return (
                 [_described(rest, system.info(f"{root}/{rest}"))] if self.source.files or format_of(rest).kind else []
             )
-        system.ls(root)  # `find` gives an empty list for a place that is missing or forbidden.
-        found = system.find(root, detail=True)
+        system.ls(root)  # `find` gives an empty list for a place that is missing.
+        found = system.find(root, detail=True, on_error="raise")  # By default it skips a folder that fails.
         files = (
             _described(name[len(root) :].lstrip("/"), info)
             for name, info in found.items()

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from data_assets.config.sources import Source
+from data_assets.sources.listing import left_out_counts, left_out_examples
 from data_assets.sources.picking import nothing_to_read
-from data_assets.sources.remote.server import BrokenTransferError, Server, retrying
+from data_assets.sources.remote.server import BrokenTransferError, Server, with_retries
 from data_assets.store.durable import make_folder
 from data_assets.store.surveys import RemoteFile, RemoteListing
 
@@ -33,13 +34,16 @@ def _server(source: Source) -> Server:
 def list_remote(source: Source, settings: str, known: RemoteListing | None) -> RemoteListing:
     """With a `known` listing to fall back on, a server that is out of reach is not waited for."""
     server = _server(source)
-    revision = retrying(source.location, server.revision, patient=not known)
+    revision = with_retries(source.location, server.revision, wait=not known)
     if known and revision and revision == known.revision:
         return known
-    files = retrying(source.location, lambda: server.files(revision), patient=not known or bool(revision))
+    wait = not known or bool(revision)
+    files = with_retries(source.location, lambda: server.files(revision), wait=wait, progress=lambda: server.listed)
+    counts, examples = left_out_counts(server.left_out), left_out_examples(server.left_out)
     if not files:
-        raise nothing_to_read(source.location, source.files, server.left_out)
-    return RemoteListing(settings, revision, sorted(files, key=lambda file: file.path), dict(server.left_out))
+        raise nothing_to_read(source.location, source.files, counts)
+    files.sort(key=lambda file: file.path)
+    return RemoteListing(settings, revision, files, counts, examples, server.text_rows)
 
 
 def download(source: Source, file: RemoteFile, revision: str, draft: Path, progress: Callable[[float], None]) -> None:
@@ -63,16 +67,16 @@ def download(source: Source, file: RemoteFile, revision: str, draft: Path, progr
                 if file.size and start + file.size // 100 < stream.tell() < file.size:
                     return False
                 raise
-        if problem := _fault(draft, file):
+        if problem := _mismatch(draft, file):
             draft.unlink()
             raise BrokenTransferError(problem)
         return True
 
-    while not retrying(f"{file.path} of {source.location}", attempt):
+    while not with_retries(f"{file.path} of {source.location}", attempt):
         pass
 
 
-def _fault(draft: Path, file: RemoteFile) -> str | None:
+def _mismatch(draft: Path, file: RemoteFile) -> str | None:
     size = draft.stat().st_size
     if file.size is not None and size != file.size:
         return f"{size:,} bytes arrived, not the {file.size:,} that were listed"
@@ -98,4 +102,4 @@ def parquet_rows(source: Source, file: RemoteFile, revision: str) -> int:
         footer = b"".join(server.read(file, revision, size - _PARQUET_TAIL.size - length))
         return int(pq.read_metadata(io.BytesIO(footer)).num_rows)
 
-    return retrying(f"{file.path} of {source.location}", attempt)
+    return with_retries(f"{file.path} of {source.location}", attempt)

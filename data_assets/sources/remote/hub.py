@@ -5,15 +5,24 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import httpx2
 from huggingface_hub import HfApi, RepoFile, constants, errors, get_session, hf_hub_url, hf_raise_for_status
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from data_assets.errors import TransientError, UserError
 from data_assets.sources.formats import format_of
 from data_assets.sources.remote.server import TIMEOUT_SECONDS, Server, causes, response_of
-from data_assets.sources.remote.web import body_from, range_headers
+from data_assets.sources.remote.web import body_from, is_encoded, range_headers
 from data_assets.sources.splits import TRAIN
 from data_assets.store.surveys import RemoteFile
+
+
+def _limit_wait(request: httpx2.Request) -> None:
+    """The Hub's client waits for ever by default, and its listing calls take no timeout."""
+    limits = request.extensions.get("timeout", {})
+    request.extensions["timeout"] = {
+        step: limits.get(step) or TIMEOUT_SECONDS for step in httpx2.Timeout(None).as_dict()
+    }
 
 
 class Hub(Server):
@@ -24,7 +33,7 @@ class Hub(Server):
     @property
     def _folder(self) -> str:
         """Where paths inside the source start: empty, or with a slash at its end."""
-        return posixpath.join((self.source.data_dir or "").strip("/"), "")
+        return "".join(f"{step}/" for step in (self.source.data_dir or "").split("/") if step not in ("", "."))
 
     def revision(self) -> str:
         with self._explained():
@@ -36,9 +45,12 @@ class Hub(Server):
             HfApi().auth_check(self._name, repo_type="dataset")  # A gated dataset shows its files to anyone.
             own_rules = source.split_globs or source.files or source.partition_by_folder
             if own_rules and not source.config:
+                self.text_rows = "line"
                 return self._picked(self._tree(self._folder, revision))
             splits = self._resolve(revision)
-            tree = self._tree(posixpath.commonpath([posixpath.dirname(path) for path in splits]), revision)
+            # The folders beside a named config's own are other configs.
+            common = posixpath.commonpath([posixpath.dirname(path) for path in splits])
+            tree = self._tree(common if source.config else self._folder, revision)
         files = []
         for file in tree:
             if found := splits.get(self._folder + file.path):
@@ -47,7 +59,11 @@ class Hub(Server):
                 files.append(
                     RemoteFile(file.path, file.size, file.version, None if undecided else self._one(file, found))
                 )
-        return self._picked(files)
+        unread = self._picked(file for file in tree if self._folder + file.path not in splits)
+        files = self._picked(files)
+        if unread:
+            self.left_out["not read by datasets"] = [file.path for file in unread]
+        return files
 
     def _one(self, file: RemoteFile, splits: list[str]) -> str:
         named = self.source.splits
@@ -81,12 +97,17 @@ class Hub(Server):
         with tempfile.TemporaryDirectory() as cache:  # Empty, so that it cannot fall back on an older copy.
             try:
                 builder = datasets.load_dataset_builder(
-                    f"hf://datasets/{self._name}", source.config, source.data_dir, revision=revision, cache_dir=cache
+                    f"hf://datasets/{self._name}",
+                    source.config,
+                    self._folder[:-1] or None,
+                    revision=revision,
+                    cache_dir=cache,
                 )
             except (RuntimeError, ValueError, FileNotFoundError) as error:
                 if response_of(error):
                     raise
                 raise UserError(self._why_unresolved(error)) from None
+        self.text_rows = getattr(builder.config, "sample_by", "line")
         splits: dict[str, list[str]] = {}
         for split, urls in builder.config.data_files.items():
             for url in dict.fromkeys(urls):
@@ -112,11 +133,16 @@ class Hub(Server):
         headers = build_hf_headers() | range_headers(start)
         with self._explained(), get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS) as response:
             hf_raise_for_status(response)
-            yield from body_from(response, start)
+            # A `.gz` file of the listed size is as stored, whatever the header says.
+            length = response.headers.get("Content-Range", response.headers.get("Content-Length", ""))
+            is_stored = format_of(file.path).compression == "gzip" and length.rpartition("/")[2] == str(file.size)
+            yield from body_from(response, start, decode=is_encoded(response) and not is_stored)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         name, login = self._name, "run `hf auth login` or set HF_TOKEN"
+        if _limit_wait not in (hooks := get_session().event_hooks["request"]):
+            hooks.append(_limit_wait)
         try:
             yield
         except errors.GatedRepoError:

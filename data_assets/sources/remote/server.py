@@ -7,7 +7,7 @@ import re
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -23,10 +23,11 @@ from data_assets.terminal import printable
 Result = TypeVar("Result")
 
 TIMEOUT_SECONDS = 30
-PAUSES_SECONDS = (1, 2, 4, 8)
+BACKOFF_SECONDS = (1, 2, 4, 8)
 RATE_LIMIT_WAITS = 6
 LONGEST_WAIT_SECONDS = 600
-_PASSING = re.compile("Connection|Timeout|Transport|Payload|BrokenTransfer")
+_TRANSIENT_NAMES = re.compile("Connection|Timeout|Transport|Payload|BrokenTransfer")
+_TRANSIENT_S3_CODES = ("SlowDown", "RequestTimeout", "InternalError")  # These may come with another status.
 
 
 class BrokenTransferError(Exception):
@@ -45,9 +46,14 @@ def response_of(error: BaseException) -> httpx2.Response | None:
     return next((response for response in responses if isinstance(response, httpx2.Response)), None)
 
 
-def retrying(what: str, attempt: Callable[[], Result], *, patient: bool = True) -> Result:
-    """Any failure ends as a `UserError` about `what`, with no credentials in it."""
-    pauses, waits = list(PAUSES_SECONDS if patient else ()), RATE_LIMIT_WAITS * patient
+def with_retries(
+    what: str, attempt: Callable[[], Result], *, wait: bool = True, progress: Callable[[], int] = int
+) -> Result:
+    """Any failure ends as a `UserError` about `what`, with no credentials in it.
+
+    The tries are counted afresh whenever `progress` has grown.
+    """
+    pauses, waits, reached = list(BACKOFF_SECONDS if wait else ()), RATE_LIMIT_WAITS * wait, 0
     while True:
         try:
             return attempt()
@@ -55,8 +61,10 @@ def retrying(what: str, attempt: Callable[[], Result], *, patient: bool = True) 
             raise
         except Exception as error:  # Each fsspec driver has its own.
             response = response_of(error)
-            if not _may_pass(error, response):
+            if not _is_transient(error, response):
                 raise UserError(f"{what}: {_describe(error, response)}") from None
+            if progress() > reached:
+                pauses, waits, reached = list(BACKOFF_SECONDS), RATE_LIMIT_WAITS, progress()
             if response and response.status_code == 429 and waits:
                 waits -= 1
                 seconds = min(_asked_wait(response), LONGEST_WAIT_SECONDS)
@@ -68,12 +76,23 @@ def retrying(what: str, attempt: Callable[[], Result], *, patient: bool = True) 
                 raise TransientError(f"{what}: {_describe(error, response)}. Try again later.") from None
 
 
-def _may_pass(error: Exception, response: httpx2.Response | None) -> bool:
+def _is_transient(error: Exception, response: httpx2.Response | None) -> bool:
     if response:
-        return response.status_code in (408, 429) or response.status_code >= 500
+        return _is_transient_status(response.status_code)
+    for each in causes(error):
+        if isinstance(answer := getattr(each, "response", None), dict):  # As botocore gives it, for S3.
+            status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            return _is_transient_status(status) or answer.get("Error", {}).get("Code") in _TRANSIENT_S3_CODES
+        # As the drivers for Google Cloud and Azure, and aiohttp, give it.
+        if any(_is_transient_status(getattr(each, name, None)) for name in ("code", "status_code", "status")):
+            return True
     # By name, since each driver's library has classes of its own for these.
     kinds = (kind.__name__ for each in causes(error) for kind in type(each).__mro__)
-    return any(_PASSING.search(name) for name in kinds)
+    return any(_TRANSIENT_NAMES.search(name) for name in kinds)
+
+
+def _is_transient_status(status: object) -> bool:
+    return status in (408, 429) or status in range(500, 600)
 
 
 def _asked_wait(response: httpx2.Response) -> int:
@@ -94,7 +113,9 @@ def _describe(error: Exception, response: httpx2.Response | None) -> str:
 class Server(ABC):
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.left_out: Counter[str] = Counter()
+        self.left_out: dict[str, list[str]] = defaultdict(list)  # Paths by reason.
+        self.text_rows: str | None = None
+        self.listed = 0  # Files that the next call of `files` need not ask about again.
 
     def revision(self) -> str:
         """The version of the whole source, if it has one. Its files are not listed again while that stands."""
@@ -102,7 +123,7 @@ class Server(ABC):
 
     @abstractmethod
     def files(self, revision: str) -> list[RemoteFile]:
-        """Those that the source's settings pick."""
+        """Those that the source's settings pick. After a transient error, it is called again."""
 
     @abstractmethod
     def read(self, file: RemoteFile, revision: str, start: int) -> Iterator[bytes]:
@@ -110,6 +131,10 @@ class Server(ABC):
 
     def _picked(self, files: Iterable[RemoteFile], within: str = "") -> list[RemoteFile]:
         picker = Picker(self.source.files, self.source.exclude, within)
-        reasons = [(file, picker.entry(file.path)) for file in files]
-        self.left_out = Counter(reason for _, reason in reasons if reason)
-        return [file for file, reason in reasons if not reason]
+        picked, self.left_out = [], defaultdict(list)
+        for file in files:
+            if reason := picker.entry(file.path):
+                self.left_out[reason].append(file.path)
+            else:
+                picked.append(file)
+        return picked
