@@ -65,7 +65,8 @@ class Inventory:
 
     @property
     def _local(self) -> LocalSource:
-        return LocalSource(self._config.resolve(str(self.source.path)), self.source.files, self.source.exclude)
+        source, location = self.source, self._config.resolve(str(self.source.path))
+        return LocalSource(location, source.files, source.exclude, any_ending=bool(source.format))
 
     @cached_property
     def local(self) -> Listing:
@@ -93,7 +94,7 @@ class Inventory:
         """Whether it is for the dataset to say what a row of its text files is."""
         if not self.source.hub or self.source.files or "per_line" in self.source.model_fields_set:
             return False
-        return any(format_of(file.path).kind == "text" for file in listing.files)
+        return any(format_of(file.path, self.source.format).kind == "text" for file in listing.files)
 
     @property
     def implies_per_line(self) -> bool:
@@ -106,7 +107,8 @@ class Inventory:
     @property
     def _listing_settings(self) -> str:
         query = (self.source.path or "").partition("?")[2]
-        return digest(self.source.location, query, self.source.model_dump(include=_LISTED_BY))
+        settings = self.source.model_dump(include=_LISTED_BY | ({"format"} if self.source.format else set()))
+        return digest(self.source.location, query, settings)
 
     def list_remote(self) -> RemoteListing:
         """Ask the server: the one thing here that uses the network."""

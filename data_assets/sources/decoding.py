@@ -59,7 +59,7 @@ def read_differently(
         if not file.size:
             differs = not form.may_be_empty
         elif decoding.files or form.kind == "text":
-            differs = decoding.per_line
+            differs = decoding.per_line or form.is_archive  # Secrets among its members are now left out.
         else:
             differs = form.is_archive or form.kind in ("csv", "tsv")
         if differs and file.take != 0:

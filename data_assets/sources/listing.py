@@ -63,7 +63,9 @@ def source_root(location: Path) -> Path:
 
 
 class LocalSource:
-    def __init__(self, location: Path, files: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
+    def __init__(
+        self, location: Path, files: Sequence[str] = (), exclude: Sequence[str] = (), *, any_ending: bool = False
+    ) -> None:
         root = source_root(location)
         self._location, self._files, self._root = location, files, root.resolve()
         self._is_file = location.is_file()
@@ -72,7 +74,8 @@ class LocalSource:
             raise UserError(
                 f"{location} is not a file or folder" if location.exists() else f"{location} does not exist"
             )
-        self._picker = Picker(files, exclude, within)
+        self._picker = Picker(files, exclude, within, any_ending=any_ending)
+        self._any_ending = any_ending or bool(files)
         # Data is usually kept out of Git, so only code follows `.gitignore`.
         self._work_trees = enclosing_work_trees(self._root) if files and not self._is_file else ()
 
@@ -82,7 +85,7 @@ class LocalSource:
         if not self._is_file:
             for found in self._walk(tops, left_out):
                 stamps |= found
-        elif self._files or format_of(self._location.name).kind:
+        elif self._any_ending or format_of(self._location.name).kind:
             stamps = {self._location.name: stamp(self._location.stat())}
         listing = Listing(self._root, {path: stamps[path] for path in sorted(stamps)}, dict(left_out))
         if not stamps:
@@ -131,7 +134,7 @@ class LocalSource:
                     waiting.append((f"{path}/", trees))
                 elif isinstance(found, str):
                     left_out[found].append(path)
-                elif self._files and found[0] in _KEY_BYTES and self._is_private_key(path):
+                elif self._any_ending and found[0] in _KEY_BYTES and self._is_private_key(path):
                     left_out[SECRET].append(path)
                 else:
                     stamps[path] = found

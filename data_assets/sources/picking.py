@@ -9,10 +9,15 @@ from data_assets.sources.globs import Globs, expand_braces
 
 NOT_MATCHED = "not matched"
 SECRET = "secret"
-# Files that describe a dataset, and what `datasets` leaves beside the one it saves.
+UNKNOWN_ENDING_ADVICE = (
+    "For data with another ending or none, set `format`, such as `format: jsonl`. "
+    'To take each file as one document, set `files`, such as `files: "**/*.py"`.'
+)
+# Files that describe a dataset, and what `datasets` and Spark leave beside the one they save.
 _DESCRIBES_DATA = re.compile(
-    r"(readme|licen[cs]e|changelog|\w*(md5|sha\d+|check)sums?)(\.[a-z_-]+)?\.(txt|text)"
-    r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow",
+    r"(readme|licen[cs]e|changelog|\w*(md5|sha\d+|check)sums?)((\.[a-z_-]+)?\.(txt|text|md|rst))?"
+    r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow"
+    r"|_success|_(common_)?metadata|_(started|committed)_\d+",
     re.IGNORECASE,
 )
 # Private keys, key stores and files of environment variables, and their backups.
@@ -27,14 +32,17 @@ class NoDataFilesError(UserError):
     """Its first argument is the problem alone, for a place that is not a source and has no `files`."""
 
     def __str__(self) -> str:
-        return f'{self.args[0]} To take each file as one document, set `files`, such as `files: "**/*.py"`.'
+        return f"{self.args[0]} {UNKNOWN_ENDING_ADVICE}"
 
 
 class Picker:
     """Each method gives the reason why an entry is left out, or None."""
 
-    def __init__(self, files: Sequence[str], exclude: Sequence[str], within: str = "") -> None:
+    def __init__(
+        self, files: Sequence[str], exclude: Sequence[str], within: str = "", *, any_ending: bool = False
+    ) -> None:
         """`within` is the glob that `path` ends in."""
+        self._any_ending = any_ending
         self._files = Globs(files, folders=False) if files else None
         self._exclude = Globs(exclude, folders=True) if exclude else None
         self._within = Globs([f"/{within}"], folders=True) if within else None
@@ -62,11 +70,14 @@ class Picker:
         if self._within and not self._within.match(path):
             return NOT_MATCHED
         if not self._files:
-            return "not data" if not format_of(name).kind or _DESCRIBES_DATA.fullmatch(name) else None
+            if not (self._any_ending or format_of(name).kind) or _DESCRIBES_DATA.fullmatch(name):
+                return "not data"
         # An archive that lies among code is opened only if `path` or `files` names it.
-        if self._files.match(path) or (self._named and self._named.match(path) and format_of(name).is_archive):
-            return SECRET if _SECRET_NAME.search(name) and not self.names(path) else None
-        return NOT_MATCHED
+        elif not (self._files.match(path) or (self._named and self._named.match(path) and format_of(name).is_archive)):
+            return NOT_MATCHED
+        if (self._files or self._any_ending) and _SECRET_NAME.search(name) and not self.names(path):
+            return SECRET
+        return None
 
     def entry(self, path: str) -> str | None:
         """For a file of a flat listing, whose folders have not been asked about."""

@@ -6,6 +6,7 @@ import pytest
 from data_assets.errors import UserError
 from data_assets.sources.listing import LocalSource
 from tests.support.formats import tar
+from tests.support.text import jsonl
 
 DATA = ["a.jsonl", "B.JSONL.GZ", "x [1]/c d.parquet", "2024-01/e.csv", "2024-01/deep/f.csv", "2024-02/g.txt"]
 STRAYS = ["README.md", "README.txt", ".DS_Store", ".git/x.json", "dataset_info.json", "SHA256SUMS.txt", "load.py"]
@@ -105,3 +106,32 @@ def test_a_name_that_is_not_utf8_is_shown(corpus):
     corpus.write("caf\udce9.jsonl", "")
     with pytest.raises(UserError, match=r"caf\\xe9.jsonl' is not UTF-8"):
         listed(corpus.root)
+
+
+def test_with_a_format_files_of_any_ending_are_data(corpus, hub):
+    files = {"AA/wiki_00": jsonl(["a"]), "part-0.c000": jsonl(["b"]), "_SUCCESS": b"", "README.md": b"Made up."}
+    for name, content in files.items():
+        corpus.write(f"data/{name}", content)
+    corpus.write("a.tar", tar(files))
+    hub.publish("made/up", files)
+    hub.files = files
+    for keys, texts in [
+        ({}, ["a", "b"]),
+        ({"path": "data/AA/wiki_00"}, ["a"]),
+        ({"path": "a.tar"}, ["a", "b"]),
+        ({"path": f"file://{corpus.root}/data"}, ["a", "b"]),
+        ({"path": f"{hub.url}/files/AA/wiki_00"}, ["a"]),
+        ({"hub": "made/up"}, ["a", "b"]),
+    ]:
+        assert "set `format`" in corpus.failure(**keys)
+        assert corpus.source(format="jsonl", **keys).rows("text") == texts
+
+
+@pytest.mark.parametrize(
+    ("glob", "expected"),
+    [("[id].js", ["d.js", "pages/[id].js"]), ("pages/", ["pages/[id].js"]), ("!a|b", ["!a|b"]), ("[!d].js", [])],
+)
+def test_only_the_documented_characters_are_special_in_a_glob(corpus, glob, expected):
+    for name in ("d.js", "pages/[id].js", "!a|b", "z"):
+        corpus.write(name, "")
+    assert listed(corpus.root, [glob, "z"]) == [*expected, "z"]

@@ -177,7 +177,7 @@ def _gather_remote(
 
     def count(rates: dict[str, float], file: RemoteFile, most: int) -> int:
         rate = rates[file.path]
-        if format_of(file.path) == ("parquet", None) and (file.size or 0) > _PARQUET_FRAME_BYTES:
+        if format_of(file.path, source.format) == ("parquet", None) and (file.size or 0) > _PARQUET_FRAME_BYTES:
             key = digest(_remote_key("rows", source, file), file.path, rate, source.seed)
             unit = Unit(key, partial(_count_by_footer, source, file, listing.revision, rate))
             return context.run([unit], checked=False)[0].counts["rows"]
@@ -230,7 +230,7 @@ def _download(source: Source, file: RemoteFile, revision: str, task: Task) -> li
 
 
 def _count_rows(context: Context, source: Source, root: Path, file: SourceFile, most: int) -> int:
-    kind = format_of(file.path)
+    kind = format_of(file.path, source.format)
     if not source.per_line and not kind.is_archive and (source.files or kind.kind == "text"):
         from data_assets.sources.reading import sampled
 

@@ -60,7 +60,7 @@ def _naming(path: str) -> Iterator[None]:
 class FileReader:
     def __init__(self, decoding: Decoding, scratch: Path) -> None:
         self._decoding, self._scratch = decoding, scratch
-        self._picker = Picker(decoding.files, decoding.exclude)
+        self._picker = Picker(decoding.files, decoding.exclude, any_ending=bool(decoding.format))
         self._splitter = Splitter(decoding.split_globs, bool(decoding.files), decoding.partition_by_folder)
         self.left_out: Counter[str] = Counter()  # Members of archives, by reason.
 

@@ -8,7 +8,6 @@ from typing import Any
 import fsspec
 
 from data_assets.errors import UserError
-from data_assets.sources.formats import format_of
 from data_assets.sources.globs import has_wildcards
 from data_assets.sources.remote.server import Server
 from data_assets.sources.remote.web import changed_on_server
@@ -53,9 +52,7 @@ class Bucket(Server):
     def files(self, revision: str) -> list[RemoteFile]:
         system, root, rest = self._place
         if rest and _type_of(system, f"{root}/{rest}") == "file":
-            return (
-                [_described(rest, system.info(f"{root}/{rest}"))] if self.source.files or format_of(rest).kind else []
-            )
+            return [_described(rest, system.info(f"{root}/{rest}"))] if self._can_read(rest) else []
         system.ls(root)  # `find` gives an empty list for a place that is missing.
         found = system.find(root, detail=True, on_error="raise")  # By default it skips a folder that fails.
         files = (

@@ -11,6 +11,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from data_assets.errors import TransientError, UserError
 from data_assets.sources.formats import format_of
+from data_assets.sources.picking import UNKNOWN_ENDING_ADVICE
 from data_assets.sources.remote.server import TIMEOUT_SECONDS, Server, causes, response_of
 from data_assets.sources.remote.web import body_from, is_encoded, range_headers
 from data_assets.sources.splits import TRAIN
@@ -44,10 +45,10 @@ class Hub(Server):
         with self._explained():
             HfApi().auth_check(self._name, repo_type="dataset")  # A gated dataset shows its files to anyone.
             own_rules = source.split_globs or source.files or source.partition_by_folder
-            if own_rules and not source.config:
+            splits = {} if own_rules and not source.config else self._resolve(revision)
+            if not splits:
                 self.text_rows = "line"
                 return self._picked(self._tree(self._folder, revision))
-            splits = self._resolve(revision)
             # The folders beside a named config's own are other configs.
             common = posixpath.commonpath([posixpath.dirname(path) for path in splits])
             tree = self._tree(common if source.config else self._folder, revision)
@@ -106,6 +107,8 @@ class Hub(Server):
             except (RuntimeError, ValueError, FileNotFoundError) as error:
                 if response_of(error):
                     raise
+                if source.format and isinstance(error, FileNotFoundError):  # It knows none of their endings.
+                    return {}
                 raise UserError(self._why_unresolved(error)) from None
         self.text_rows = getattr(builder.config, "sample_by", "line")
         splits: dict[str, list[str]] = {}
@@ -123,7 +126,8 @@ class Hub(Server):
                 "files, or try `revision: refs/convert/parquet` with the config's folder as `data_dir`."
             )
         if isinstance(error, FileNotFoundError):
-            return f"{self._name} has no data files{f' in {self._folder}' if self._folder else ''}"
+            place = f" in {self._folder}" if self._folder else ""
+            return f"{self._name} has no data files{place}. {UNKNOWN_ENDING_ADVICE}"
         said = " ".join(str(error).partition("Example of usage")[0].split())[:1000]
         return f"{self._name}: {said}. Set `config` or, to take one folder, use `data_dir`."
 

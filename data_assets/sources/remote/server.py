@@ -16,6 +16,7 @@ from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-d
 
 from data_assets.config.sources import Source, without_credentials
 from data_assets.errors import TransientError, UserError
+from data_assets.sources.formats import format_of
 from data_assets.sources.picking import Picker
 from data_assets.store.surveys import RemoteFile
 from data_assets.terminal import printable
@@ -129,8 +130,11 @@ class Server(ABC):
     def read(self, file: RemoteFile, revision: str, start: int) -> Iterator[bytes]:
         """The file's bytes from `start` on. Raises `TransientError` if it is no longer the version that was listed."""
 
+    def _can_read(self, path: str) -> bool:
+        return bool(self.source.files or format_of(path, self.source.format).kind)
+
     def _picked(self, files: Iterable[RemoteFile], within: str = "") -> list[RemoteFile]:
-        picker = Picker(self.source.files, self.source.exclude, within)
+        picker = Picker(self.source.files, self.source.exclude, within, any_ending=bool(self.source.format))
         picked, self.left_out = [], defaultdict(list)
         for file in files:
             if reason := picker.entry(file.path):

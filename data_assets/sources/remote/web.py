@@ -14,6 +14,7 @@ from data_assets.config.sources import Source
 from data_assets.errors import TransientError, UserError
 from data_assets.sources.formats import KNOWN_ENDINGS, format_of
 from data_assets.sources.globs import expand_braces
+from data_assets.sources.picking import UNKNOWN_ENDING_ADVICE
 from data_assets.sources.remote.server import TIMEOUT_SECONDS, BrokenTransferError, Server
 from data_assets.store.hashing import digest
 from data_assets.store.surveys import RemoteFile
@@ -82,8 +83,10 @@ class WebServer(Server):
 
     def files(self, revision: str) -> list[RemoteFile]:
         for path in self._urls:
-            if not path or not (self.source.files or format_of(path).kind):
-                raise UserError(f"{self.source.location} must name files that end in {KNOWN_ENDINGS}")
+            if not path or not self._can_read(path):
+                raise UserError(
+                    f"{self.source.location} must name files that end in {KNOWN_ENDINGS}. {UNKNOWN_ENDING_ADVICE}"
+                )
 
         def probe(path: str) -> None:
             self._files[path] = self._probe(path)
