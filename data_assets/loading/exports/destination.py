@@ -1,13 +1,13 @@
 """The folder or URL that an export goes to.
 
 Files are written in a hidden folder inside it, and moved into place once all are whole. `data_assets_export.json` lists
-them, and only files listed there are ever replaced.
+them, and only files listed there are ever replaced. It has hashes of the small ones, which a user may have edited.
 """
 
 import json
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -17,10 +17,12 @@ from fsspec.implementations.local import LocalFileSystem
 
 from data_assets.errors import UserError
 from data_assets.store.durable import sync, write_atomically
+from data_assets.store.hashing import hash_bytes
 from data_assets.store.layout import EXPORT_RECORD_NAME
 
 _DRAFT_PREFIX = ".data-assets-draft-"
 _MADE_BY = "data-assets"
+_EDITABLE = (".md", ".json", ".jinja", ".metadata")
 
 
 class Destination:
@@ -36,6 +38,7 @@ class Destination:
             raise UserError(f"cannot export there: {error}") from None
         self._draft = f"{self._root}/{_DRAFT_PREFIX}{uuid.uuid4().hex}"
         self.sizes: dict[str, int] = {}  # Of each file written.
+        self._hashes: dict[str, list[str]] = {}
 
     def url(self, name: str = "") -> str:
         """Where a file will be."""
@@ -54,6 +57,7 @@ class Destination:
     def write(self, name: str, data: bytes) -> None:
         with self.open(name) as stream:
             stream.write(data)
+        self._hashes[name] = [hash_bytes(data)]
 
     @contextmanager
     def publishing(self, record: dict[str, Any]) -> Iterator[None]:
@@ -66,33 +70,51 @@ class Destination:
                 raise UserError(f"another export to {self.url()} has disturbed this one")
             earlier = self._earlier_export()
             # From here on a crash leaves files of either export, and the next one must know them as its own.
-            self._record({"complete": False, "files": sorted({*earlier, *self.sizes})})
+            files = sorted({*earlier, *self.sizes})
+            hashes = {name: own for name in files if (own := earlier.get(name, []) + self._hashes.get(name, []))}
+            self._record({"complete": False, "files": files, "hashes": hashes})
             if self.folder:
                 self._move_folders(self.folder, earlier)
             else:
                 self._copy_objects(earlier)
-            self._record({"complete": True, **record, "files": sorted(self.sizes)})
+            self._record({"complete": True, **record, "files": sorted(self.sizes), "hashes": self._hashes})
         finally:
             with suppress(OSError):
                 self._remove(self._draft)
                 if self.folder and not was_there:
                     self.folder.rmdir()  # Only if it is still empty.
 
-    def _earlier_export(self) -> list[str]:
-        """Its files. Refuses a destination that holds any other."""
+    def _earlier_export(self) -> dict[str, list[str]]:
+        """Its files, and the hashes of the small ones. Refuses a destination that holds any other, or an edited one."""
         if self._fs.isfile(self._root):
             raise UserError(f"{self.url()} is a file. Name a new or empty folder.")
         listed = set()
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             record = json.loads(self._fs.cat_file(f"{self._root}/{EXPORT_RECORD_NAME}"))
             listed = {EXPORT_RECORD_NAME, *record["files"]} if record["made_by"] == _MADE_BY else set()
-        found = []
+        found = {}
         for name, _ in self._files(self._root):
             if name in listed:
-                found.append(name)
+                found[name] = self._require_unedited(name, record.get("hashes"))
             elif not name.startswith(_DRAFT_PREFIX):
                 raise UserError(f"{self.url()} holds {name}, which no export wrote. Name a new or empty folder.")
-        return [name for name in found if name != EXPORT_RECORD_NAME]
+        return {name: hashes for name, hashes in found.items() if name != EXPORT_RECORD_NAME}
+
+    def _require_unedited(self, name: str, hashes: dict[str, list[str]] | None) -> list[str]:
+        path = f"{self._root}/{name}"
+        if not (name.endswith(_EDITABLE) if hashes is None else name in hashes):
+            return []
+        found = hash_bytes(self._fs.cat_file(path))
+        if hashes is None:  # Release 0.2.0 kept none, but wrote the record last.
+            edited = self._fs.modified(path) > self._fs.modified(f"{self._root}/{EXPORT_RECORD_NAME}")
+        else:
+            edited = found not in hashes[name]
+        if edited:
+            raise UserError(
+                f"{self.url(name)} has been changed since it was exported, and would be replaced. "
+                "Move it away and export again, or name another folder."
+            )
+        return [found]
 
     def _files(self, top: str) -> Iterator[tuple[str, int]]:
         """Names and sizes, as they are found: a folder named by mistake may be huge."""
@@ -109,7 +131,7 @@ class Destination:
         else:
             self._fs.pipe_file(f"{self._root}/{EXPORT_RECORD_NAME}", data)
 
-    def _move_folders(self, folder: Path, earlier: list[str]) -> None:
+    def _move_folders(self, folder: Path, earlier: Iterable[str]) -> None:
         """A split's folder appears whole, in one rename."""
         draft = Path(self._draft)
         for path in draft.rglob("*"):
@@ -121,7 +143,7 @@ class Destination:
         for name in new:
             (draft / name).rename(folder / name)
 
-    def _copy_objects(self, earlier: list[str]) -> None:
+    def _copy_objects(self, earlier: Iterable[str]) -> None:
         for name in earlier:
             self._fs.rm_file(f"{self._root}/{name}")
         for name in self.sizes:  # In the order written, which puts an index after its data.

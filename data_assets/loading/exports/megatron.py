@@ -12,27 +12,38 @@ from numpy.typing import NDArray
 
 from data_assets.loading.exports.destination import Destination
 from data_assets.loading.exports.request import Request, Written
-from data_assets.loading.exports.tokens import TOKENIZER_FOLDER, copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.loading.exports.tokens import copy_tokenizer, shuffled_tokens, tokenizer_of
 from data_assets.loading.splits import documents_in
 
 _TYPE_CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
 _UINT16_BELOW = 65_500  # Where Megatron's own preprocessing changes type.
 _NUMBERED_AT_ONCE = 1 << 20
+_READABLE_URLS = ("s3://", "msc://")
 
 
 def write_megatron(request: Request) -> Written:
-    copy_tokenizer(request)
+    tokenizer, steps = copy_tokenizer(request)
     dtype = np.dtype("<u2" if tokenizer_of(request).report["vocab_size"] < _UINT16_BELOW else "<i4")
-    url = request.destination.url
-    usage = [f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {shlex.quote(url(TOKENIZER_FOLDER))}"]
+    root = request.destination.url()
+    flags = [f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {shlex.quote(tokenizer)}"]
+    if root.startswith(_READABLE_URLS):
+        cache = f"./megatron-cache-{request.fingerprint}"
+        steps.append(f"# All nodes must share {cache}.")
+        flags.append(f"--no-mmap-bin-files --object-storage-cache-path {cache} --data-cache-path {cache}")
+    elif not request.destination.folder:
+        local = f"./export-{request.fingerprint}"
+        steps.append(f"# Megatron cannot read such a URL, so copy {root} to {local} too.")
+        root = local
+    paths: dict[str, list[str]] = {}  # A flag that is given twice keeps only its last value.
     for split in request.splits:
         prefixes = {f"{split}/{m.partition}": m for m in request.snapshot.manifests if documents_in(m, split)}
         for prefix, manifest in prefixes.items():
             rounds = shuffled_tokens(request, [manifest], split, dtype)
             _write_pair(request.destination, prefix, rounds, documents_in(manifest, split), dtype)
         role = "train" if split == "train" else "test" if "test" in split else "valid"
-        usage.append(f"--{role}-data-path {shlex.join(map(url, prefixes))}")
-    return Written(["Give Megatron:", *usage])
+        paths.setdefault(role, []).extend(f"{root}/{prefix}" for prefix in prefixes)
+    flags += [f"--{role}-data-path {shlex.join(own)}" for role, own in paths.items()]
+    return Written(["# Give Megatron:", *steps, *flags])
 
 
 def _write_pair(

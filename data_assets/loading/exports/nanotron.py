@@ -1,32 +1,46 @@
 """The token files of nanotron and datatrove: `SPLIT/NNNNN.ds`. They are read in order, so partitions are mixed."""
 
 from itertools import groupby
+from math import inf
 
 import numpy as np
+import yaml
 
 from data_assets.errors import UserError
 from data_assets.loading.exports.request import Request, Written
-from data_assets.loading.exports.tokens import TOKENIZER_FOLDER, copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.loading.exports.tokens import copy_tokenizer, shuffled_tokens, tokenizer_of
 
 _ROUNDS_PER_FILE = 16  # About a gigabyte.
 
 
 def write_nanotron(request: Request) -> Written:
-    destination, stored = request.destination, copy_tokenizer(request)
-    # Readers load the tokenizer by this name, which they cannot do from a URL.
-    tokenizer = destination.url(TOKENIZER_FOLDER) if destination.folder else str(stored)
+    destination, (tokenizer, steps) = request.destination, copy_tokenizer(request)
     if "|" in tokenizer or "\n" in tokenizer:
         raise UserError(f"nanotron's metadata cannot name {tokenizer}. Choose a path with no | or line break.")
-    dtype = np.dtype("<u2" if tokenizer_of(request).report["vocab_size"] <= 2**16 else "<u4")
+    vocab_size = tokenizer_of(request).report["vocab_size"]
+    dtype = np.dtype("<u2" if vocab_size <= 2**16 else "<u4")
     for split in request.splits:
         rounds = enumerate(shuffled_tokens(request, request.snapshot.manifests, split, dtype))
         for number, group in groupby(rounds, lambda numbered: numbered[0] // _ROUNDS_PER_FILE):
             name, tokens = f"{split}/{number:05}.ds", 0
-            with destination.open(f"{name}.index") as index, destination.open(name) as data:
+            with destination.open(f"{name}.index") as index, destination.open(name) as stream:
                 for _, (ids, lengths) in group:
                     index.write((tokens + np.cumsum(lengths, dtype="<u8")).tobytes())
-                    data.write(ids.data.cast("B"))
+                    stream.write(ids.data.cast("B"))
                     tokens += len(ids)
             destination.write(f"{name}.metadata", f"{tokenizer}|{dtype.itemsize}\n{tokens}\n{tokens:,} tokens".encode())
-    folders = [f"dataset_folder ({split}): {destination.url(split)}" for split in request.splits]
-    return Written([*folders, f"tokenizer_name_or_path: {tokenizer}", f"token_size: {dtype.itemsize}"])
+
+    # nanotron reads metadata only from a disk, and wants the dataset, the model and the tokenizer to agree.
+    dataset = {"tokenizer_name": tokenizer, "token_size_in_bytes": dtype.itemsize, "vocab_size": vocab_size}
+    data = {"dataset": {"dataset_folder": destination.url("train"), **dataset}, "seed": request.seed}
+    config: dict[str, object] = {"tokenizer": {"tokenizer_name_or_path": tokenizer}}
+    config["model"] = {"model_config": {"vocab_size": vocab_size}}
+    if "train" in request.splits:
+        config["data_stages"] = [{"name": "train", "start_training_step": 1, "data": data}]
+    if destination.url().startswith("s3://"):
+        steps.append("# Set FORCE_UPDATE_CACHE_S3=1, or nanotron may keep an earlier export's list of files.")
+    steps += [
+        f"# The dataset_folder of {name} is {destination.url(name)}" for name in request.splits if name != "train"
+    ]
+    lines = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=inf).splitlines()
+    return Written(["# Merge into nanotron's config:", *steps, *lines])

@@ -36,7 +36,7 @@ def write_parquet(request: Request) -> Written:
             request.advance(written)
     request.destination.write("README.md", _card(request).encode())
     if not request.destination.folder:
-        files = request.destination.url(f"{request.splits[0]}/*/*.parquet")
+        files = {_split_name(split): request.destination.url(f"{split}/*/*.parquet") for split in request.splits}
         return Written([f'datasets.load_dataset("parquet", data_files={files!r})'])
     return Written([f"datasets.load_dataset({request.destination.url()!r})"])
 
@@ -61,13 +61,18 @@ def _write_chunk(request: Request, name: str, chunk: Part, shard: Part) -> int:
     return sum(documents_in(shard, split) for split in splits)
 
 
+def _split_name(split: str) -> str:
+    """`datasets` allows no hyphen in one."""
+    return re.sub(r"\W", "_", split)
+
+
 def _card(request: Request) -> str:
     manifests, tokenizer = request.snapshot.manifests, tokenizer_of(request)
 
     def config(name: str, folder: str, splits: list[str]) -> dict[str, Any]:
-        # `datasets` allows no hyphen in a split's name.
-        files = [{"split": re.sub(r"\W", "_", split), "path": f"{split}/{folder}/*.parquet"} for split in splits]
-        return {"config_name": name, "data_files": files}
+        files = [{"split": _split_name(split), "path": f"{split}/{folder}/*.parquet"} for split in splits]
+        # `datasets` keys its cache by these settings and the folder's name, and not by the files.
+        return {"config_name": name, "description": f"Export {request.fingerprint}", "data_files": files}
 
     configs = [config("default", "*", list(request.splits))]
     rows = []

@@ -6,6 +6,7 @@ from typing import Any
 
 from data_assets.loading.exports.destination import Destination
 from data_assets.loading.snapshot import Snapshot
+from data_assets.store.hashing import digest
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,11 @@ class Request:
     destination: Destination
     seed: int
     advance: Callable[[int], object]  # Told of the documents written.
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with what is exported. Readers key their caches by path alone, so this must get into the key."""
+        return digest(self.snapshot.name, self.splits, self.seed)[:12]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """What the exports of token ids share: the tokenizer, and shuffled documents that end in the end-of-text id."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from data_assets.loading.snapshot import input_of
 from data_assets.loading.splits import documents_in
 from data_assets.store import tables
 from data_assets.store.manifests import Manifest
+from data_assets.tokenization.pretrained import portable_config
 
 TOKENIZER_FOLDER = "tokenizer"
 
@@ -21,12 +21,18 @@ def tokenizer_of(request: Request) -> Manifest:
     return input_of(request.snapshot.store, request.snapshot.manifests[0], "tokenizer")
 
 
-def copy_tokenizer(request: Request) -> Path:
-    """Returns its folder in the store."""
-    folder = request.snapshot.path(tokenizer_of(request).parts[0], "tokenizer")
-    for file in sorted(folder.iterdir()):
-        request.destination.write(f"{TOKENIZER_FOLDER}/{file.name}", file.read_bytes())
-    return folder
+def copy_tokenizer(request: Request) -> tuple[str, list[str]]:
+    """Returns the path by which a trainer loads it, and what must be done first: it cannot load one from a URL."""
+    manifest, destination = tokenizer_of(request), request.destination
+    folder = request.snapshot.path(manifest.parts[0], "tokenizer")
+    for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+        name = file.relative_to(folder).as_posix()
+        data = portable_config(folder) if name == "tokenizer_config.json" else file.read_bytes()
+        destination.write(f"{TOKENIZER_FOLDER}/{name}", data)
+    if destination.folder:
+        return destination.url(TOKENIZER_FOLDER), []
+    local = f"./{TOKENIZER_FOLDER}-{manifest.id[:12]}"
+    return local, [f"# First copy {destination.url(TOKENIZER_FOLDER)} to {local}, where the trainer starts."]
 
 
 def shuffled_tokens(

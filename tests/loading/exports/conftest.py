@@ -1,3 +1,4 @@
+import fsspec
 import pytest
 
 from data_assets.loading.exports import shuffle
@@ -24,3 +25,24 @@ def built(tmp_path_factory):
 def _many_rounds(monkeypatch):
     monkeypatch.setattr(shuffle, "_HAND_BYTES", 300)
     monkeypatch.setattr(shuffle, "_ROUND_BYTES", 2500)
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"key": "made-up", "secret": "made-up", "endpoint_url": endpoint})
+    for name, value in {"ACCESS_KEY_ID": "made-up", "SECRET_ACCESS_KEY": "made-up", "ENDPOINT_URL": endpoint}.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    fsspec.filesystem("s3").mkdir(bucket := f"bucket-{server.get_host_and_port()[1]}")  # The mocks share their state.
+    yield f"s3://{bucket}/out"
+    server.stop()
+
+
+@pytest.fixture
+def memory(tmp_path):
+    return f"memory://{tmp_path.name}/out"

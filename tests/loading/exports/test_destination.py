@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import fsspec
@@ -31,6 +32,30 @@ def test_an_earlier_export_is_replaced_whole_unless_files_were_added(built, tmp_
     (out / "train/cache.npy").touch()
     with pytest.raises(UserError, match=r"train/cache\.npy"):
         run_export(built, "megatron", out)
+
+
+@pytest.mark.parametrize("with_hashes", [True, False], ids=["now", "0.2.0"])
+@pytest.mark.parametrize("name", ["README.md", "tokenizer/tokenizer_config.json"])
+def test_a_file_that_the_user_has_edited_is_not_replaced(built, tmp_path, name, with_hashes):
+    def export():
+        run_export(built, "parquet", tmp_path)
+        if not with_hashes:
+            record = json.loads((tmp_path / "data_assets_export.json").read_bytes())
+            record.pop("hashes", None)
+            (tmp_path / "data_assets_export.json").write_text(json.dumps(record))
+
+    export()
+    export()
+    edited = tmp_path / name
+    edited.write_text(edited.read_text() + "\n")
+    os.utime(edited, (later := edited.stat().st_mtime + 1, later))
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match=f"{name} has been changed"):
+        export()
+    assert contents(tmp_path) == before
+    edited.unlink()
+    export()
+    assert edited.exists()
 
 
 @pytest.mark.parametrize("format_name", ["megatron", "nanotron", "blt", "parquet"])
@@ -75,25 +100,6 @@ def test_a_place_that_cannot_hold_an_export_is_refused(built):
     for place, message in places.items():
         with pytest.raises(UserError, match=message):
             run_export(built, "megatron", place)
-
-
-@pytest.fixture
-def s3(monkeypatch):
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    monkeypatch.setitem(fsspec.config.conf, "s3", {"key": "made-up", "secret": "made-up", "endpoint_url": endpoint})
-    fsspec.filesystem("s3").mkdir("bucket")
-    yield "s3://bucket/out"
-    server.stop()
-
-
-@pytest.fixture
-def memory(tmp_path):
-    return f"memory://{tmp_path.name}/out"
 
 
 @pytest.mark.parametrize("place", ["memory", pytest.param("s3", marks=pytest.mark.slow)])

@@ -95,6 +95,22 @@ def test_load_dataset_reads_every_split_and_each_partition(built, tmp_path):
     assert set(datasets.load_dataset(name="c++", split="train", **options)["partition"]) == {"c++"}
 
 
+def test_load_dataset_gives_the_latest_export_and_not_its_cache(small):
+    for count in (3, 5):
+        small.write("prose/a.jsonl", texts := prose(count, seed=count))
+        small.build("shards")
+        run_export(small, "parquet", small.root / "out")
+        for name in ("default", "prose"):
+            loaded = datasets.load_dataset(str(small.root / "out"), name, cache_dir=str(small.root / "cache"))
+            assert [row["text"] for row in loaded["train"] if row["partition"] == "prose"] == texts
+
+
+def test_the_call_that_is_printed_for_a_url_keeps_each_split_apart(built, tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path)
+    (call,) = run_export(built, "parquet", f"memory://{tmp_path.name}", splits=SPLITS[::-1]).usage
+    assert {name: set(part["split"]) for name, part in eval(call).items()} == {name: {name} for name in SPLITS}
+
+
 def test_blt_gets_its_files_the_stored_entropies_and_the_threshold(built, tmp_path):
     usage = run_export(built, "blt", tmp_path, splits=SPLITS).usage
     threshold = built.open().patcher().rule.threshold
