@@ -5,25 +5,56 @@ steps in turn, which is the order in which a `DataLoader` collects them. So one 
 """
 
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import msgspec
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from data_assets.errors import UserError
+from data_assets.loading.choices import whole_number
 from data_assets.loading.freshness import OutdatedWarning
 from data_assets.loading.samples import Order, Samples
-from data_assets.loading.shares import Share
+from data_assets.loading.shares import Share, called_by_accelerate, require_same_order, require_single_sharding
 from data_assets.loading.snapshot import Snapshot, input_of, load_tokenizer, reopen_snapshot
-from data_assets.loading.state import FORMAT, Noticeboard, State, Use, read_state
+from data_assets.loading.state import CONTINUED, RESHUFFLED, Noticeboard, State, Use, read_state
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 Batch = dict[str, Any]
+
+
+@dataclass(eq=False)
+class _Cursor:
+    """How far one pass has come. Several may be open, as when a training loop looks at the first batch."""
+
+    position: int
+    batches: int = 0
+    has_ended: bool = False
+    iterator: "weakref.ref[_Pass] | None" = None
+    before: "_Before | None" = None
+
+    @property
+    def is_open(self) -> bool:
+        return not self.has_ended and not self.is_dropped
+
+    @property
+    def is_dropped(self) -> bool:
+        return not (self.iterator and self.iterator())
+
+
+class _Before(NamedTuple):
+    """The loader as a new pass found it."""
+
+    cursor: _Cursor | None
+    start: State
+    origin: State
+    use: Use
+    is_rewound: bool
 
 
 class Loader(IterableDataset[Batch]):
@@ -43,13 +74,16 @@ class Loader(IterableDataset[Batch]):
     ) -> None:
         self._snapshot, self._partitions, self._make_samples = snapshot, partitions, make_samples
         self._order, self._share = order, share
-        self._start = self._earlier_start = State(FORMAT, settings, snapshot.asset, snapshot.name)
-        self._origin, self._position = self._start, 0  # Of the pass under way.
+        self._start = State(CONTINUED if order.weights else RESHUFFLED, settings, snapshot.asset, snapshot.name)
+        self._earlier_start = self._origin = self._start  # The origin is the start of the pass under way.
+        self._cursor: _Cursor | None = None  # Of the pass that was last begun or read.
         self._opened: Samples | None = make_samples(snapshot, order)
         self._board = Noticeboard()
+        self._compare_ranks("loader", **settings, batch_size=share.batch_size, snapshot=snapshot.name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_opened": None}  # A spawned worker maps the files itself.
+        require_single_sharding(self._share)  # A spawned worker cannot tell who started it.
+        return self.__dict__ | {"_opened": None, "_cursor": None}  # It maps the files itself.
 
     def __len__(self) -> int:
         """How many batches a pass gives."""
@@ -59,44 +93,63 @@ class Loader(IterableDataset[Batch]):
         return len(range(first, self._samples.total(self._share.epochs), self._share.step))
 
     def __iter__(self) -> Iterator[Batch]:
-        worker = get_worker_info()
-        if worker and (news := self._board.news()):
+        require_single_sharding(self._share)
+        worker, board = get_worker_info(), self._board
+        if not worker:
+            self._undo_peek()
+        elif news := board.news():
             self._start = news
+        before = _Before(self._cursor, self._start, self._origin, board.use, board.is_rewound)
         if (start := self._next_start()) is not self._start:
             self._start = start
-            self._board.note_rewind()
-        self._begin_at(self._start)
-        if self._board.use != Use.RESTORED_WORKERS or not worker:
-            self._board.use = Use.WORKERS if worker else Use.OWNER
-        if worker and not self._start.worker:
-            self._position += worker.id * self._share.step
-        stride = self._share.step * (worker.num_workers if worker else 1)
-        return _Pass(self, self._batches(self._origin, self._position, stride))
+            board.is_rewound = True
+        self._begin_at(start)
+        if not worker:
+            board.use = Use.ACCELERATE if called_by_accelerate() else Use.OWNER
+        elif board.use != Use.RESTORED_WORKERS:
+            board.use = Use.WORKERS
+        if before.cursor:
+            before.cursor.before = None  # Or every pass would be kept.
+        turn = worker.id if worker and not start.worker else 0
+        self._cursor = cursor = _Cursor(start.sample + turn * self._share.step, before=before)
+        iterator = _Pass(self, self._batches(start, cursor, self._share.step * (worker.num_workers if worker else 1)))
+        cursor.iterator = weakref.ref(iterator)
+        return iterator
 
     def set_epoch(self, epoch: int) -> None:
-        """Start the next pass afresh, in an order of this epoch's own. A state loaded for the same epoch stands."""
-        if epoch != self._start.epoch:
-            self._set_start(self._start.rewound(int(epoch)))
+        """Start the next pass afresh, in an order of this epoch's own. A state loaded for the same epoch stands.
+
+        With weights, that is where the pass of the epoch before ends, so no partition repeats before it is used up.
+        """
+        if (epoch := whole_number("epoch", epoch, 0)) == self._start.epoch:
+            return
+        skipped = epoch * (self._share.epochs or 0) if self._start.format == CONTINUED else 0
+        start, origin = self._start.rewound(epoch=epoch, skipped_epochs=skipped), self._origin
+        if skipped and not origin.shuffle and self._offset(start) >= self._offset(origin) + origin.sample:
+            start = start.rewound(bookmarks=self._samples.bookmarks(self._offset(start)))
+        self._set_start(start)
 
     def state_dict(self, batches_consumed: int | None = None) -> dict[str, Any]:
         """The position after the last batch given, or after `batches_consumed` of this pass. All ranks agree on it."""
         worker = get_worker_info()
+        if not worker and self._cursor and batches_consumed != self._cursor.batches:  # Else the caller counts it.
+            self._undo_peek()
         if not worker and self._board.use == Use.RESTORED_WORKERS:
             raise UserError("this loader's workers were restored by a StatefulDataLoader, so take the state from that")
-        if not worker and self._board.use == Use.WORKERS and batches_consumed is None:
+        if not worker and batches_consumed is None and (doubt := self._doubt()):
             raise UserError(
-                "DataLoader workers read this loader, and only your loop knows how far it has come. "
+                f"{doubt}, and only your loop knows how far it has come. "
                 "Call state_dict(batches_consumed=n), with n counted from the start of this pass."
             )
         if not worker and self._board.is_rewound and self._origin.sample:  # By workers, for the pass under way.
             self._begin_at(self._next_start())
-        position = self._position
+        position = self._cursor.position if self._cursor else self._origin.sample
         if batches_consumed is not None:
             if batches_consumed < 0:
                 raise UserError(f"batches_consumed cannot be {batches_consumed}")
             position = self._origin.sample + int(batches_consumed) * self._share.step
         position = max(self._reach(position), self._origin.sample)
-        bookmarks = self._samples.bookmarks(position)
+        bookmarks = self._samples.bookmarks(self._offset(self._origin) + position)
         state = msgspec.structs.replace(self._origin, sample=position, bookmarks=bookmarks, worker=self._worker())
         result: dict[str, Any] = msgspec.to_builtins(state)
         return result
@@ -132,13 +185,44 @@ class Loader(IterableDataset[Batch]):
     @property
     def _samples(self) -> Samples:
         if self._opened is None:
-            self._opened = self._make_samples(self._snapshot, replace(self._order, epoch=self._origin.epoch))
-            self._opened.restore(self._origin.sample, self._origin.bookmarks)
+            self._opened = self._make_samples(self._snapshot, replace(self._order, epoch=self._origin.shuffle))
+            self._opened.restore(self._offset(self._origin) + self._origin.sample, self._origin.bookmarks)
         return self._opened
+
+    def _offset(self, start: State) -> int:
+        """The number of the first sample of that pass. A state's `sample` and a cursor count from there."""
+        return start.skipped_epochs and start.skipped_epochs * self._samples.per_epoch
+
+    def _undo_peek(self) -> None:
+        """Forget a pass that was dropped after one batch, or behind another that is still open."""
+        cursor = self._cursor
+        if not cursor or not (before := cursor.before) or not cursor.is_dropped or self._board.use != Use.OWNER:
+            return
+        is_behind = before.cursor and before.cursor.is_open and cursor.position <= before.cursor.position
+        if is_behind or (cursor.batches <= 1 and not cursor.has_ended and (before.cursor or before.use != Use.OWNER)):
+            self._begin_at(before.origin)
+            self._cursor, self._start, _, self._board.use, self._board.is_rewound = before
+
+    def _doubt(self) -> str | None:
+        """Why the last batch given may not be the last that was trained on."""
+        if self._board.use == Use.WORKERS:
+            return "DataLoader workers read this loader"
+        if self._board.use == Use.ACCELERATE and not called_by_accelerate():
+            return "Accelerate reads ahead in this loader, a batch for each process at every step"
+        cursor = self._cursor
+        other = cursor.before.cursor if cursor and cursor.before and cursor.batches == 1 else None
+        if cursor and other and other.is_open and other.position > cursor.position:
+            return "two passes over this loader are open"
+        return None
+
+    def _compare_ranks(self, stage: str, /, **order: Any) -> None:
+        if self._share.world_size > 1 and not get_worker_info():
+            topic = f"{stage}/{self._start.settings['loader']}/{self._order.split}/{self._share.world_size}"
+            require_same_order(topic, order)
 
     def _next_start(self) -> State:
         spent = self._start.sample and self._board.has_ended and self._board.use != Use.RESTORED_WORKERS
-        return self._start.rewound(self._start.epoch) if spent else self._start
+        return self._start.rewound() if spent else self._start
 
     def _worker(self) -> list[int] | None:
         worker = get_worker_info()
@@ -153,31 +237,35 @@ class Loader(IterableDataset[Batch]):
             self._board.post(start)
 
     def _begin_at(self, start: State) -> None:
-        if (start.snapshot, start.epoch) != (self._origin.snapshot, self._origin.epoch):
+        if (start.snapshot, start.shuffle) != (self._origin.snapshot, self._origin.shuffle):
             snapshot = self._snapshot
             if start.snapshot != snapshot.name:
                 snapshot = reopen_snapshot(snapshot.store, start.asset, self._partitions, start.snapshot)
-            self._opened = self._make_samples(snapshot, replace(self._order, epoch=start.epoch))
+            self._opened = self._make_samples(snapshot, replace(self._order, epoch=start.shuffle))
             self._snapshot = snapshot
         if start is not self._origin:
-            self._samples.restore(start.sample, start.bookmarks)
-        self._origin, self._position = start, start.sample
+            self._samples.restore(self._offset(start) + start.sample, start.bookmarks)
+        self._origin, self._cursor = start, None
 
     def _reach(self, stop: int) -> int:
         return stop if self._share.epochs is None else self._samples.reach(stop, self._share.epochs)
 
-    def _batches(self, origin: State, position: int, stride: int) -> Iterator[Batch]:
+    def _batches(self, origin: State, cursor: _Cursor, stride: int) -> Iterator[Batch]:
         size, offset = self._share.batch_size, self._share.rank * self._share.batch_size
         while True:
             if origin is not self._origin:
                 raise UserError("the loader was moved to another state or epoch during this pass. Start a new one.")
+            self._cursor, position = cursor, cursor.position
             samples, first = self._samples, position + offset
+            if cursor.batches == 1:  # Not sooner, since one rank alone may look at a batch.
+                self._compare_ranks("pass", epoch=origin.epoch, sample=origin.sample, snapshot=origin.snapshot)
             if self._reach(position + 1) <= position:
+                cursor.has_ended = True
                 self._board.note_end()
                 return
             count = max(0, self._reach(first + size) - first)
-            batch = samples.read(first, count, size) if count or samples.batched else None
-            self._position = position = position + stride
+            batch = samples.read(self._offset(origin) + first, count, size) if count or samples.batched else None
+            cursor.position, cursor.batches = position + stride, cursor.batches + 1
             if batch:
                 yield {name: torch.from_numpy(array) for name, array in batch.items()} if samples.batched else batch
 

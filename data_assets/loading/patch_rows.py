@@ -119,11 +119,11 @@ class PatchRows(Samples):
 
     def reach(self, stop: int, epochs: int) -> int:
         if self._weighted:
-            return min(stop, epochs * self._weighted_epoch)
+            return min(stop, epochs * self.per_epoch)
         return self._walks[0].reach(stop, epochs * self._walks[0].per_cycle)
 
     @cached_property
-    def _weighted_epoch(self) -> int:
+    def per_epoch(self) -> int:  # type: ignore[override]
         """The rows of an epoch without weights: counted if it is short, and else scaled up from its start."""
         walk = Walk(self._cutter, self.whole)
         rows = walk.reach(2**62, min(walk.per_cycle, _COUNTED_SEGMENTS))
@@ -135,10 +135,11 @@ class PatchRows(Samples):
         return base64.b85encode(zlib.compress(by_byte.tobytes(), 9)).decode()
 
     def restore(self, position: int, bookmarks: str) -> None:
-        places = [[0, 0]] * len(self.streams)
-        if bookmarks:
-            by_byte = np.frombuffer(zlib.decompress(base64.b85decode(bookmarks)), np.uint8).reshape(16, -1)
-            places = by_byte.T.copy().view("<u8").tolist()
+        if not bookmarks:
+            self._walks = [Walk(self._cutter, stream) for stream in self.streams]
+            return
+        by_byte = np.frombuffer(zlib.decompress(base64.b85decode(bookmarks)), np.uint8).reshape(16, -1)
+        places = by_byte.T.copy().view("<u8").tolist()
         self._walks = [
             Walk(self._cutter, stream, segment, row - before)
             for stream, row, (segment, before) in zip(

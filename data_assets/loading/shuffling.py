@@ -1,7 +1,7 @@
 """A shuffled run of documents that can be entered anywhere.
 
 The shuffle is a keyed Feistel permutation, so it takes no memory and owes nothing to NumPy's generators, whose streams
-may change between releases. Saved states depend on it: raise `state.FORMAT` with any change to the order.
+may change between releases. Saved states depend on it: add a format in `state` with any change to the order.
 """
 
 import numpy as np

@@ -11,7 +11,9 @@ from torch.utils.data import get_worker_info
 
 from data_assets.errors import UserError
 
-FORMAT = 1  # Raise it with any change to the order of samples.
+# Add a format with any change to the order of samples. A run keeps the format that it began with.
+RESHUFFLED = 1  # Each epoch of `set_epoch` is shuffled anew.
+CONTINUED = 2  # Each goes on where the one before ended, as weights need.
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _NOTICE_BYTES = 1 << 16
@@ -28,9 +30,15 @@ class State(msgspec.Struct, frozen=True):
     bookmarks: str = ""
     # In the state of one worker among several: its id, their number, the batch size and the world size.
     worker: list[int] | None = None
+    skipped_epochs: _Count = 0  # Those of earlier passes, if this one goes on from them.
 
-    def rewound(self, epoch: int) -> "State":
-        return msgspec.structs.replace(self, epoch=epoch, sample=0, bookmarks="", worker=None)
+    @property
+    def shuffle(self) -> int:
+        """Which shuffle of the data this pass reads."""
+        return 0 if self.skipped_epochs else self.epoch
+
+    def rewound(self, **changes: Any) -> "State":
+        return msgspec.structs.replace(self, **{"sample": 0, "bookmarks": "", "worker": None} | changes)
 
 
 def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
@@ -38,8 +46,8 @@ def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
         state = msgspec.convert(given, State)
     except msgspec.ValidationError as error:
         raise UserError(f"this is not the state of a data-assets loader: {error}") from None
-    if state.format != FORMAT:
-        raise UserError(f"this state has format {state.format}, and this release orders samples by format {FORMAT}")
+    if state.format not in (RESHUFFLED, CONTINUED):
+        raise UserError(f"this state has format {state.format}, and this release knows formats up to {CONTINUED}")
     different = [name for name in settings if state.settings.get(name) != settings[name]]
     if different:
         details = (
@@ -58,6 +66,7 @@ class Use(IntEnum):
     OWNER = 0
     WORKERS = 1
     RESTORED_WORKERS = 2  # Each has loaded a state that the owner has not seen.
+    ACCELERATE = 3  # It reads a step ahead, and by default on one rank for all.
 
 
 class Noticeboard:
@@ -101,8 +110,9 @@ class Noticeboard:
     def is_rewound(self) -> bool:
         return bool(self._passes[0])
 
-    def note_rewind(self) -> None:
-        self._passes[0] = 1
+    @is_rewound.setter
+    def is_rewound(self, value: bool) -> None:
+        self._passes[0] = value
 
     def post(self, start: State) -> None:
         self._passes.zero_()

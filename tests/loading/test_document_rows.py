@@ -80,3 +80,13 @@ def test_structure_is_served_beside_the_tokens_it_was_made_for(workspace):
     assert "ast_types" not in next(iter(workspace.open().document_batches(structure=False)))
     (after := workspace.open().document_batches()).load_state_dict(before.state_dict(batches_consumed=0))
     assert samples_of(after) == samples_of(before)
+
+
+def test_a_batch_of_masked_rows_adds_nothing_to_a_models_gradient(store):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    (batch,) = store.document_batches(1, max_length=70, rank=9999, world_size=10_000)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=400, **sizes))
+    model(**batch).loss.backward()
+    assert not any(parameter.grad.any() for parameter in model.parameters())

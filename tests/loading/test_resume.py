@@ -55,6 +55,43 @@ def test_a_finished_run_stays_finished_and_can_be_given_more_epochs(store, kind)
     assert samples_of([*batches, *longer]) == samples_of(loader_of(store, kind, 50, epochs=2))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_look_at_a_batch_leaves_the_state_alone(store, kind):
+    loader, untouched = loader_of(store, kind), loader_of(store, kind)
+    batches, expected = iter(loader), iter(untouched)
+    for look in (lambda: next(iter(loader)), lambda: list(islice(loader, 3)), lambda: iter(loader)):
+        assert samples_of(islice(batches, 10)) == samples_of(islice(expected, 10))
+        look()
+        assert loader.state_dict() == untouched.state_dict()
+    del batches
+    for _ in range(2):
+        next(iter(loader))
+    assert loader.state_dict() == untouched.state_dict()
+
+
+def test_a_look_after_a_resumed_pass_leaves_it_finished_and_a_new_pass_counts_from_its_first_batch(store):
+    loader = loader_of(store, "patch_batches", 20)
+    loader.load_state_dict(loader.state_dict(batches_consumed=2))
+    list(loader)
+    finished = loader.state_dict()
+    next(iter(loader))
+    assert loader.state_dict() == finished
+    assert [loader.state_dict()["sample"] for _ in islice(loader, 3)] == [20, 40, 60]
+    assert loader.state_dict()["sample"] == 60
+
+
+def test_of_two_open_passes_the_state_follows_the_one_that_goes_on_and_doubt_is_refused(store):
+    loader = loader_of(store, "token_batches")
+    list(islice(batches := iter(loader), 10))
+    next(look := iter(loader))
+    with pytest.raises(UserError, match="two passes"):
+        loader.state_dict()
+    next(batches)
+    assert loader.state_dict()["sample"] == 44
+    next(look)
+    assert loader.state_dict()["sample"] == 8
+
+
 def test_a_loop_that_sets_the_epoch_resumes_inside_it(store):
     first, second = loader_of(store, "token_batches"), loader_of(store, "token_batches")
     first.set_epoch(2)
@@ -85,7 +122,7 @@ def test_a_state_from_other_settings_is_refused_by_name(store, kind, options, me
         loader_of(store, kind, **options).load_state_dict(loader_of(store, "token_batches").state_dict())
 
 
-@pytest.mark.parametrize("change", [{"format": 2}, {"sample": -1}, {"settings": None}])
+@pytest.mark.parametrize("change", [{"format": 3}, {"sample": -1}, {"settings": None}])
 def test_a_garbled_state_is_refused(store, change):
     loader = loader_of(store, "byte_batches")
     with pytest.raises(UserError, match=next(iter(change))):

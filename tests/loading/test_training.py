@@ -1,5 +1,4 @@
 import os
-import socket
 import subprocess
 import sys
 from itertools import islice
@@ -9,6 +8,7 @@ import pytest
 import torch
 
 from data_assets.cli.demo_project import write_demo_project
+from tests.support.loading import torchrun
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "train.py"
 
@@ -31,10 +31,7 @@ def test_training_on_two_processes_is_stopped_and_goes_on_in_one_as_if_it_never_
         )
         return steps_of(result.stdout.splitlines())
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *address]
-    with subprocess.Popen([*torchrun, *options, "--steps", "1000"], **settings) as pair:
+    with subprocess.Popen([*torchrun(), *options, "--steps", "1000"], **settings) as pair:
         try:
             before = steps_of(islice(pair.stdout, 12))
         finally:

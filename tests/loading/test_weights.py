@@ -48,6 +48,26 @@ def test_a_partition_is_used_up_before_any_of_it_returns_in_a_new_order(built, s
     assert len(set(map(tuple, cycles))) == 3
 
 
+@pytest.mark.parametrize("epochs", [1, 2])
+@pytest.mark.parametrize("kind", KINDS)
+def test_passes_with_set_epoch_go_on_through_each_partition_and_resume(store, kind, epochs):
+    def make(epochs=epochs):
+        return loader_of(store, kind, 50, weights=WEIGHTS, epochs=epochs)
+
+    loader, passes = make(), []
+    for epoch in range(3):
+        loader.set_epoch(epoch)
+        passes.append(samples_of(loader))
+    assert [sample for samples in passes for sample in samples] == samples_of(make(3 * epochs))
+
+    (resumed := make()).load_state_dict(loader.state_dict(batches_consumed=1))
+    resumed.set_epoch(2)
+    assert samples_of(resumed) == passes[2][1 if kind == "examples" else 50 :]
+    assert samples_of(resumed) == passes[2]
+    resumed.set_epoch(1)
+    assert samples_of(resumed) == passes[1]
+
+
 def test_a_partition_smaller_than_a_row_cycles_and_an_empty_split_is_named(workspace):
     for name, rows in {"tiny/train": ["7"], "big/train": prose(50), "big/valid": ["held out"]}.items():
         workspace.write(f"{name}.jsonl", rows)

@@ -56,6 +56,14 @@ def test_a_loaded_state_holds_until_a_pass_has_ended_and_later_passes_are_whole(
         assert samples_of(passes) == expected
 
 
+def test_a_look_at_a_batch_does_not_hide_that_workers_are_reading(store):
+    loader = small(store, batch_size=5)
+    list(islice(DataLoader(loader, batch_size=None, num_workers=1), 3))
+    next(iter(loader))
+    with pytest.raises(UserError, match="batches_consumed"):
+        loader.state_dict()
+
+
 def test_a_copy_of_a_loader_knows_of_its_own_workers_only(store):
     copy = deepcopy(original := small(store))
     next(iter(DataLoader(copy, batch_size=None, num_workers=1)))
@@ -64,8 +72,9 @@ def test_a_copy_of_a_loader_knows_of_its_own_workers_only(store):
     assert original.state_dict()["sample"] == 0
 
 
-def test_persistent_workers_follow_a_new_epoch_and_a_loaded_state(store):
-    loader, alone = small(store), small(store)
+@pytest.mark.parametrize("weights", [None, {"code": 1, "digits": 3}])
+def test_persistent_workers_follow_a_new_epoch_and_a_loaded_state(store, weights):
+    loader, alone = small(store, weights=weights), small(store, weights=weights)
     batches = DataLoader(loader, batch_size=None, num_workers=2, persistent_workers=True)
     first = samples_of(batches)
     state = loader.state_dict(batches_consumed=1)

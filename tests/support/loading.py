@@ -1,7 +1,9 @@
 """A small store for the loaders' tests, and what they should give, worked out without them."""
 
 import random
+import socket
 import string
+import sys
 
 from tests.support.text import code, prose
 
@@ -27,6 +29,13 @@ def fill(workspace):
     return workspace.configure(
         sources={name: {"path": name} for name in ("code", "digits", "prose")}, tokenizers={"bpe": {"vocab_size": 400}}
     )
+
+
+def torchrun():
+    """The command that starts two processes on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *address]
 
 
 def texts(workspace, where="true"):
