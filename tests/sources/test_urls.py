@@ -169,3 +169,17 @@ def test_a_busy_bucket_is_tried_again(corpus, pauses, monkeypatch, code, status,
     fail_once("_open")
     assert corpus.source(path=f"file://{corpus.root}/{path}").rows("source_file", "text") == [("a.jsonl", "a")]
     assert pauses == [1, 1]
+
+
+def test_a_folder_that_cannot_be_listed_is_not_passed_over(corpus, monkeypatch):
+    from fsspec.implementations.local import LocalFileSystem
+
+    def ls(system, path, *arguments, real=LocalFileSystem.ls, **options):
+        if path.endswith("/locked"):
+            raise PermissionError("Permission denied")
+        return real(system, path, *arguments, **options)
+
+    for name in ("a.jsonl", "deep/locked/b.jsonl"):
+        corpus.write(f"bucket/{name}", [name])
+    monkeypatch.setattr(LocalFileSystem, "ls", ls)
+    assert "Permission denied" in corpus.failure(path=f"file://{corpus.root}/bucket")

@@ -30,6 +30,18 @@ def _type_of(system: Any, path: str) -> str | None:
         return None
 
 
+def _files_below(system: Any, folder: str) -> dict[str, Any]:
+    """`find` gives nothing for a folder that is missing or fails, unless the driver lists a whole prefix at once."""
+    entries = system.ls(folder, detail=True)
+    if system.async_impl:  # As those of object stores are.
+        return dict(system.find(folder, detail=True))
+    found: dict[str, Any] = {}
+    for info in entries:
+        name = info["name"].rstrip("/")
+        found |= _files_below(system, name) if info["type"] == "directory" and name != folder else {name: info}
+    return found
+
+
 class Bucket(Server):
     @cached_property
     def _place(self) -> tuple[Any, str, str]:
@@ -53,8 +65,7 @@ class Bucket(Server):
         system, root, rest = self._place
         if rest and _type_of(system, f"{root}/{rest}") == "file":
             return [_described(rest, system.info(f"{root}/{rest}"))] if self._can_read(rest) else []
-        system.ls(root)  # `find` gives an empty list for a place that is missing.
-        found = system.find(root, detail=True, on_error="raise")  # By default it skips a folder that fails.
+        found = _files_below(system, root)
         files = (
             _described(name[len(root) :].lstrip("/"), info)
             for name, info in found.items()
