@@ -62,6 +62,8 @@ def _column(pieces: list[Any]) -> pa.Array:
     for are_lists, group in groupby(pieces, key=lambda piece: isinstance(piece, list)):
         run = list(group)
         arrays += [pa.array(list(chain.from_iterable(run)), BYTES)] if are_lists else run
+        for piece in run if are_lists else ():
+            piece.clear()  # The readers still hold these lists, and one document may be 256 MB.
     # A copy also frees a slice from its parent, whose offsets may be too large for a chunk.
     return arrays[0] if len(arrays) == 1 and not arrays[0].offset else pa.concat_arrays(arrays)
 

@@ -41,7 +41,10 @@ def suggest_sources(location: Path) -> Sources:
     if data and (weight > sum(code.values()) or (not has_programs and len(code) <= _STRAY_NOTES)):
         return {name: _data_source(name, list(data))}
     if not code:
-        raise UserError(f"{location} has no data files, code or prose. Name another folder.")
+        raise UserError(
+            f"{location} has no data files, code or prose. Name another folder or, if its data files have no usual "
+            "ending, write the source yourself with `format`, such as `format: jsonl`."
+        )
     if not has_programs:  # Among programs, a .txt file is a build script or a list.
         code |= {path: size for path, size in tracked.items() if _kind(path)}
     return _code_sources(name, code, any(any(location.glob("*/" * depth + _DEPENDENCIES)) for depth in range(3)))

@@ -1,6 +1,8 @@
 """Text to token ids: exactly those of `tokenizers`, by a faster way wherever that gives the same."""
 
+import codecs
 import json
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -14,11 +16,12 @@ from numpy.typing import NDArray
 
 from data_assets.slicing import row_ranges
 from data_assets.store import tables
-from data_assets.tokenization.pieces import Encoded, encode_whole
+from data_assets.tokenization.pieces import Encoded, cut_blocks, encode_whole
 from data_assets.tokenization.reference import load_reference
 from data_assets.tokenization.spans import SpanEncoder
 
 _SLICE_BYTES = 2 << 20  # Encoded at a time: little enough to stay in the processor's cache.
+_LONG_BYTES = 8 << 20  # A longer document is encoded in pieces: whole, it takes over ten times its size.
 
 # Where encoders are known to part ways. One difference on these and the fast encoder is not used.
 _PROBES = (
@@ -94,6 +97,24 @@ class Encoder:
             first, second = self.encode(texts[: len(texts) // 2]), self.encode(texts[len(texts) // 2 :])
             return np.concatenate([first[0], second[0]]), np.concatenate([first[1], second[1]])
         return np.frombuffer(ids, "<u4"), np.diff(np.frombuffer(offsets, "<i8"))
+
+    def encode_column(self, text: pa.Array) -> Iterator[Encoded]:
+        """In runs of whole documents."""
+        for texts in text_slices(text):
+            if len(texts) and (last := texts[-1].as_buffer()).size > _LONG_BYTES:  # A long one always ends its run.
+                yield self.encode(texts[:-1].to_pylist())
+                yield self._encode_long(memoryview(last))
+            else:
+                yield self.encode(texts.to_pylist())
+
+    def _encode_long(self, text: memoryview) -> Encoded:
+        blocks = (bytes(text[start : start + _SLICE_BYTES]) for start in range(0, len(text), _SLICE_BYTES))
+        ids = array("I", self.opening)
+        for piece in cut_blocks(self.reference, codecs.iterdecode(blocks, "utf-8")):
+            own = self.encode([piece])[0]
+            ids.frombytes(own[len(self.opening) : len(own) - len(self.closing)].tobytes())
+        ids.extend(self.closing)
+        return np.frombuffer(ids, np.uint32), np.array([len(ids)], np.int64)
 
     def _encode_by_reference(self, texts: Sequence[str]) -> Encoded:
         return _enclose(*encode_whole(self.reference, texts), self.opening, self.closing)

@@ -6,7 +6,7 @@ tokenizer itself ends a word, and only once the text around it has given the sam
 
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 
 import numpy as np
@@ -44,17 +44,33 @@ def encode_pieces(
         yield from zip(numbers, strings, encode(strings, add_special_tokens=False), strict=True)
 
 
+def cut_blocks(tokenizer: tokenizers.Tokenizer, blocks: Iterable[str]) -> Iterator[str]:
+    """One text that comes in large blocks, in pieces of about their size."""
+    held: list[str] = []
+    for block in blocks:
+        if held and (place := _find_cut(tokenizer, block, _CONTEXT_CHARACTERS)):
+            yield "".join([*held, block[:place]])
+            held, block = [], block[place:]
+        held.append(block)
+    yield "".join(held)
+
+
 def _cut(tokenizer: tokenizers.Tokenizer, text: str) -> Iterator[str]:
     start = 0
     for target in range(_PIECE_CHARACTERS, len(text), _PIECE_CHARACTERS):
-        found = (islice(places.finditer(text, target, target + _PIECE_CHARACTERS), _TRIES) for places in _PLACES)
-        for place in (match.start() for matches in found for match in matches):
-            before = text[max(0, place - _CONTEXT_CHARACTERS) : place]
-            if _separable(tokenizer, before, text[place : place + _CONTEXT_CHARACTERS]):
-                yield text[start:place]
-                start = place
-                break
+        if place := _find_cut(tokenizer, text, target):
+            yield text[start:place]
+            start = place
     yield text[start:]
+
+
+def _find_cut(tokenizer: tokenizers.Tokenizer, text: str, target: int) -> int | None:
+    found = (islice(places.finditer(text, target, target + _PIECE_CHARACTERS), _TRIES) for places in _PLACES)
+    for place in (match.start() for matches in found for match in matches):
+        before = text[max(0, place - _CONTEXT_CHARACTERS) : place]
+        if _separable(tokenizer, before, text[place : place + _CONTEXT_CHARACTERS]):
+            return place
+    return None
 
 
 def _separable(tokenizer: tokenizers.Tokenizer, before: str, after: str) -> bool:

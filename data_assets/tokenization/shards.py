@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from data_assets.errors import UserError
 from data_assets.store import tables
 from data_assets.store.taking import take_batch
-from data_assets.tokenization.encoding import Encoder, text_slices
+from data_assets.tokenization.encoding import Encoder
 
 _SAMPLE_SHARE = 0.0005  # `tokenizers` is a hundred times slower, so this costs a twentieth of the encoding.
 _LEAST_SAMPLE_BYTES = 4000
@@ -35,8 +35,7 @@ def encode_shard(
     if max_length and max_length <= (added := len(encoder.opening + encoder.closing)):
         raise UserError(f"max_length must be above {added}, the number of special tokens that the tokenizer adds")
     encoded, truncated = [], 0
-    for texts in text_slices(documents["text"]):
-        ids, lengths = encoder.encode(texts.to_pylist())
+    for ids, lengths in encoder.encode_column(documents["text"]):
         if max_length:
             truncated += int((lengths > max_length).sum())
             ids, lengths = truncate(ids, lengths, max_length, len(encoder.closing)), np.minimum(lengths, max_length)

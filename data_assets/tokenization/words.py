@@ -18,6 +18,7 @@ from data_assets.tokenization.encoding import text_slices
 
 PRE_TOKENIZER = pre_tokenizers.ByteLevel(add_prefix_space=False)
 
+_PIECE_BYTES, _WINDOW_BYTES = 2 << 20, 1 << 12
 _UNSEEN, _WHITE = 0, 1
 _EXAMPLES = {2: "a", 3: "1", 4: "!"}  # The other classes, and a character of each.
 _CLASSES = np.full(0x110000, _UNSEEN, np.uint8)  # By code point, filled as they are met.
@@ -29,10 +30,34 @@ def count_words(columns: Iterable[pa.Array]) -> pa.Table:
     counted = [_count(pa.array([], pa.string()))]
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         for column in columns:
-            counted += threads.map(_count, text_slices(column))
+            counted += threads.map(_count, text_slices(_in_pieces(column)))
             if sum(map(len, counted)) > 4 * len(counted[0]) + 1_000_000:
                 counted = [_add_up(counted)]
     return _add_up(counted)
+
+
+def _in_pieces(text: pa.Array) -> pa.Array:
+    """The same words, with long documents cut between two. Splitting takes over ten times a text's size."""
+    data, offsets = tables.ragged(text)
+    cuts = [
+        cut
+        for row in np.flatnonzero(np.diff(offsets) > _PIECE_BYTES)
+        for start in range(offsets[row] + _PIECE_BYTES, offsets[row + 1], _PIECE_BYTES)
+        if (cut := _word_end(data[: offsets[row + 1]], start))
+    ]
+    if not cuts:
+        return text
+    bounds = np.union1d(offsets, cuts).astype(np.int32)
+    return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
+
+
+def _word_end(data: NDArray[np.uint8], start: int) -> int | None:
+    """A place soon after `start` where the class changes, and which no space or apostrophe reaches across."""
+    window = data[start : start + _WINDOW_BYTES]
+    characters = np.frombuffer(window.tobytes().decode(errors="ignore").encode("utf-32-le"), "<u4")
+    classes = _classes(characters)
+    ends = np.flatnonzero((classes[1:] != classes[:-1]) & (classes[:-1] != _WHITE) & (characters[:-1] != ord("'")))
+    return start + int(np.flatnonzero(window & 0xC0 != 0x80)[ends[0] + 1]) if len(ends) else None
 
 
 def _count(text: pa.Array) -> pa.Table:

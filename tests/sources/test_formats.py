@@ -77,6 +77,7 @@ def test_marks_blank_lines_and_case_change_nothing(read, kind, change):
         ("array.jsonl", json.dumps(ROWS).encode()),
         ("indented.json", "\n".join(json.dumps(row, indent=2) for row in ROWS).encode()),
         ("joined.jsonl", b"".join(codecs.BOM_UTF8 + jsonl([row]) for row in ROWS)),
+        ("trailing.csv", delimited([row | {"": ""} for row in ROWS])),
         ("semicolons.csv", delimited(ROWS, ";")),
         ("excel.csv", b"sep=;\r\n" + delimited(ROWS, ";") + b";\r\n;\r\n"),
         ("titled.csv", b"Report,\r\n,\r\n# Exported today\r\n" + delimited(ROWS)),
@@ -236,6 +237,11 @@ def test_columns_name_the_cells_of_a_file_with_no_header(read, kind, delimiter):
         assert documents(read(f"a.{kind}", each, columns=["text", "id"])) == CLEAN
     with pytest.raises(UserError, match="name its columns in `columns`"):
         read(f"a.{kind}", content.partition(b"\n")[2])
+
+
+@pytest.mark.parametrize("content", [b'1, "Yes, a"\n2, b\n', b'1,"Yes, a",\n2,b,\n', b"sep=;\n1;Yes, a\n2;b\n;\n"])
+def test_a_file_with_no_header_may_be_saved_in_other_ways(read, content):
+    assert documents(read("a.csv", content, columns=["id", "text"])) == [("Yes, a", {"id": "1"}), ("b", {"id": "2"})]
 
 
 @pytest.mark.parametrize("end", [b"\r", b"\r\n", b"\r\r\n"])

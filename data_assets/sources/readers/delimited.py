@@ -62,6 +62,7 @@ def read_delimited(
             rest = _rest_of_row(stream, first)
             misplaced = misplaced_quotes(b'"' + rest, dialect)[1:]
             block, orderly = block + rest, len(misplaced) % 2 == 1 and not misplaced.any()
+            del rest
         if not orderly or (batch := _parse_quickly(block, dialect)) is None:
             blocks = chain([block], iter(partial(whole_lines, stream), b""))
             yield from _read_strictly(blocks, first, dialect, field, allowance)
@@ -72,9 +73,10 @@ def read_delimited(
             dialect.quoted = False  # These are a TSV file's only quotes so far, so they are text.
             continue
         allowance.spend(len(block), len(batch) or len(block))
-        if len(batch := _without_empty_rows(batch)):
-            yield batch_rows(batch, first, field)
-        first, block = first + len(batch), b""
+        block, batch = b"", _without_empty_rows(batch)
+        if len(batch):
+            yield batch_rows(_without_empty_columns(batch), first, field)
+        first += len(batch)
 
 
 def _cells(block: bytes, dialect: Dialect) -> int:
@@ -130,6 +132,12 @@ def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A row of nothing but delimiters is a blank line."""
     filled = pc.greater(reduce(pc.add, map(pc.binary_length, batch.columns)), 0)
     return batch if batch.num_columns == 1 or not filled.false_count else batch.filter(filled)
+
+
+def _without_empty_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A delimiter at the end of each line makes a column with no name and no values."""
+    names = batch.schema.names
+    return batch.select([at for at, name in enumerate(names) if name or pc.max(pc.binary_length(batch[at])).as_py()])
 
 
 def _read_strictly(
@@ -191,7 +199,7 @@ def _strict_batch(held: list[list[str] | str], first: int, dialect: Dialect, fie
     batch = pa.RecordBatch.from_arrays(columns, dialect.names)
     if dialect.quoted and (merged := merged_row(batch, dialect)) is not None:
         raise _stray_quotes(first + merged)
-    rows = batch_rows(batch, first, field)
+    rows = batch_rows(_without_empty_columns(batch), first, field)
     reasons = pa.array([row if isinstance(row, str) else None for row in held], BYTES)
     rows.texts, rows.metas = pc.if_else(reasons.is_null(), rows.texts, None), pc.coalesce(reasons, rows.metas)
     return rows

@@ -55,7 +55,8 @@ def find_dialect(block: bytes, kind: str, field: TextField, columns: Sequence[st
 def _divided(line: bytes, delimiter: str) -> Dialect:
     text = line[:BLOCK_BYTES].decode(errors="replace")
     names = [name.strip() for name in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-    spaced = delimiter != "\t" and text.count(f"{delimiter} ") == len(names) - 1 == text.count(delimiter) > 0
+    bare = "_".join(text.split('"')[::2])
+    spaced = delimiter != "\t" and bare.count(f"{delimiter} ") == len(names) - 1 == bare.count(delimiter) > 0
     return Dialect(names, delimiter, spaced, quoted=delimiter != "\t" or None)
 
 
@@ -70,15 +71,17 @@ def _as_header(line: bytes, kind: str, field: TextField) -> Dialect:
 def _with_columns(lines: list[bytes], kind: str, columns: Sequence[str]) -> tuple[Dialect, bool]:
     """The delimiter is the one that gives most lines these columns. Also whether the first line repeats their names."""
 
-    def fitting(delimiter: str) -> int:
-        rows = csv.reader((line[:BLOCK_BYTES].decode(errors="replace") for line in lines), delimiter=delimiter)
-        return sum(len(row) == len(columns) for row in rows)
+    def is_row(line: Dialect) -> bool:
+        return len(line.names) == len(columns) or line.names[len(columns) :] == [""]
 
-    delimiter = max(_DELIMITERS[kind], key=fitting) if len(columns) > 1 else _DELIMITERS[kind][0]
-    first = _divided(lines[0], delimiter)
-    has_header = [name.casefold() for name in first.names] == [name.casefold() for name in columns]
-    spaced = all(_divided(line, delimiter).spaced for line in lines)
-    return Dialect(list(columns), delimiter, spaced, first.quoted), has_header
+    delimiters = _DELIMITERS[kind] if len(columns) > 1 else _DELIMITERS[kind][0]
+    divided = max(
+        ([_divided(line, each) for line in lines] for each in delimiters), key=lambda it: sum(map(is_row, it))
+    )
+    first, rows = divided[0], list(filter(is_row, divided))
+    names = [*columns, ""] if rows and all(len(row.names) > len(columns) for row in rows) else list(columns)
+    has_header = [name.casefold() for name in first.names] == [name.casefold() for name in names]
+    return Dialect(names, first.delimiter, bool(rows) and all(row.spaced for row in rows), first.quoted), has_header
 
 
 def misplaced_quotes(block: bytes, dialect: Dialect) -> NDArray[np.bool_]:

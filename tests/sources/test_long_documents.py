@@ -1,0 +1,66 @@
+"""A very long document costs a few times its size, and gives what it would give whole."""
+
+import collections
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from data_assets.config.tokenizers import Tokenizer
+from data_assets.sources.flaws import find_flaws
+from data_assets.tokenization import encoding, words
+from data_assets.tokenization.training import train_tokenizer
+from tests.support.formats import encoded
+from tests.support.text import prose
+
+SEEDED = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+
+
+@SEEDED
+@given(st.lists(st.text(st.sampled_from("' \n\xa0slre1!é。中😀"), max_size=40), max_size=3), st.integers(8, 12))
+def test_words_are_counted_alike_in_pieces(texts, piece):
+    expected = collections.Counter(
+        text[start:stop].encode() for text in texts for _, (start, stop) in words.PRE_TOKENIZER.pre_tokenize_str(text)
+    )
+    with mock.patch.multiple(words, _PIECE_BYTES=piece, _WINDOW_BYTES=8):
+        counted = words.count_words([pa.array(texts, pa.string())])
+    assert dict(zip(*counted.to_pydict().values(), strict=True)) == expected
+
+
+def test_a_long_document_has_the_ids_of_the_whole(tmp_path):
+    texts = ["Short.", "it's  中文😀\n\n".join(prose(300)), "", "x" * 9000, "Short again."]
+    train_tokenizer([pa.array(texts)], Tokenizer(vocab_size=400), tmp_path)
+    encoder = encoding.Encoder(tmp_path)
+    with mock.patch.multiple(encoding, _SLICE_BYTES=1001, _LONG_BYTES=4000):
+        ids, lengths = map(np.concatenate, zip(*encoder.encode_column(pa.array(texts)), strict=True))
+    expected = [encoder.reference.encode(text).ids for text in texts]
+    assert [row.tolist() for row in np.split(ids, np.cumsum(lengths)[:-1])] == expected
+
+
+@pytest.mark.parametrize("block", [1, 2, 3, 1000])
+def test_flaws_are_found_across_blocks(block):
+    flaws = {"é": None, "a\ufffd": "mis-decoded", "": "blank", "ab\0": "binary", "b": None, "â€": "mis-decoded"}
+    with mock.patch("data_assets.sources.flaws._BLOCK_BYTES", block):
+        assert find_flaws(pa.array(["skipped\0", *flaws])[1:]).to_pylist() == list(flaws.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["jsonl", "csv"])
+def test_250_mb_take_at_most_six_times_that(corpus, kind):
+    lines = "".join(
+        f"Line {number} of a book, with about as many words as most lines have.\n" for number in range(5000)
+    )
+    text = (lines * 1000)[:250_000_000] + "😀"
+    corpus.write(f"data/a.{kind}", encoded(f"a.{kind}", [text]))
+    corpus.configure(sources={"data": {"path": "data"}})
+    script = "import resource, sys; from data_assets.cli.main import cli; cli(sys.argv[1:], standalone_mode=False); "
+    script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [sys.executable, "-c", script, "build", "--select", "shards"]
+    output = subprocess.run(command, cwd=corpus.root, capture_output=True, text=True, check=True).stdout
+    assert corpus.manifest("shards/bpe[data]").counts["bytes"] == 250_000_004
+    assert int(output.split()[-1]) * 1024 < 6 * 250_000_000
