@@ -1,7 +1,7 @@
 """Which partitions a project has, which source each one comes from, and which files it holds."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from data_assets.sources.formats import format_of
 from data_assets.sources.keys import folder_key
 from data_assets.sources.languages import language_named
 from data_assets.sources.listing import Listing, LocalSource
-from data_assets.sources.splits import Splitter, saved_splits
+from data_assets.sources.splits import TRAIN, Splitter, is_split_folder, saved_splits, usual_splits
 from data_assets.store.fingerprints import fingerprints
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
@@ -83,8 +83,10 @@ class Inventory:
         listing = read_survey(self._store, self.name).listing
         if not listing or listing.settings != self._listing_settings:
             return None
-        if not listing.text_rows and self._has_hub_text(listing):  # An earlier release did not ask.
-            return None
+        if self.source.hub and not listing.text_rows:  # From a release that took less from the dataset's card.
+            all_held_out = all(file.split not in (None, TRAIN) for file in listing.files) and not self.source.splits
+            if all_held_out or self._has_hub_text(listing):
+                return None
         if not self._partition:
             return listing
         files = [file for file in listing.files if self._holds(_top_folder(file.path))]
@@ -128,8 +130,8 @@ class Inventory:
             return digest(self.settings, self.remote and (self.remote.revision, self.remote.files))
         return digest(self.settings, self.hashes)
 
-    def splits(self) -> dict[str, str]:
-        """The split of each file that `splits` takes, in order of path."""
+    def splits(self, members: Mapping[str, Sequence[str]] = {}) -> dict[str, str]:
+        """The split of each file that `splits` takes, in order of path. `members` are those known of its archives."""
         source = self.source
         given: Mapping[str, str | None]
         if source.is_remote:
@@ -140,8 +142,12 @@ class Inventory:
             saved = {} if source.split_globs else saved_splits(self.local.root, self.local.stamps)
             given = dict.fromkeys(self.local.stamps) | saved
         undecided = [path for path, split in given.items() if split is None]
-        splitter = Splitter(source.split_globs, bool(source.files), source.partition_by_folder)
-        decided = dict(zip(undecided, splitter.of_files(undecided), strict=True))
+        in_split_folder = self._is_split_folder(undecided)
+        by_folder = source.partition_by_folder and not in_split_folder
+        splitter = Splitter(source.split_globs, bool(source.files), by_folder, source.format)
+        decided = dict(zip(undecided, splitter.of_files(undecided, members), strict=True))
+        if not (source.splits or in_split_folder or TRAIN in given.values()):
+            splitter.require_training_text(decided, members)
         splits = {path: split or decided[path] for path, split in given.items()}
         names = sorted(set(splits.values()))
         if isinstance(source.splits, list):
@@ -152,6 +158,13 @@ class Inventory:
         if source.hub:
             _refuse_partial_copy(source, splits)
         return splits
+
+    def _is_split_folder(self, paths: Sequence[str]) -> bool:
+        if not self._partition or not paths or self.source.files or self.source.split_globs:
+            return False
+        if not usual_splits(folder := _top_folder(paths[0])) - {TRAIN}:
+            return False
+        return is_split_folder(folder, Inventory(self._config, self._store, self.name).top_folders(), paths)
 
 
 def _refuse_partial_copy(source: Source, paths: Iterable[str]) -> None:

@@ -73,7 +73,7 @@ class Chunker:
         if not self._validation_fraction:
             return batch
         drawn = tables.text_hashes(batch)[:, 1] < np.uint64(self._validation_fraction * 2**64)
-        split = pc.if_else(pa.array(drawn), "validation", batch["split"])
+        split = pc.if_else(pc.and_(pa.array(drawn), pc.equal(batch["split"], "train")), "validation", batch["split"])
         return batch.set_column(batch.schema.get_field_index("split"), "split", split)
 
 

@@ -180,3 +180,10 @@ def test_a_gzip_encoded_download_is_decoded(corpus, hub):
     hub.publish(NAME, data(a_jsonl=["a"]) | {"b.jsonl.gz": encoded("b.jsonl.gz", ["b"])})
     hub.encoding = "applied"
     assert corpus.source(hub=NAME, splits={"train": "**"}).rows("text") == ["a", "b"]
+
+
+def test_only_a_card_can_hold_out_a_whole_dataset_by_a_chance_word(corpus, hub):
+    hub.publish(NAME, files := {"dev.to.jsonl": encoded("a.jsonl", ["a"])})
+    assert "leaves no training text" in corpus.failure(hub=NAME)
+    hub.publish(NAME, files | {"README.md": card({"default": {"validation": "dev*"}})})
+    assert corpus.source(hub=NAME).rows("split") == ["validation"]

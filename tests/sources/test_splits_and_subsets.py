@@ -2,7 +2,7 @@ import pytest
 from xxhash import xxh3_128_digest
 
 from data_assets.sources import chunking
-from tests.support.formats import encoded, zipped
+from tests.support.formats import encoded, tar, zipped
 from tests.support.text import jsonl, prose
 from tests.support.workspace import work_done
 
@@ -59,16 +59,98 @@ def test_an_archives_members_have_splits_of_their_own(corpus):
     assert "all.zip/more.jsonl matches no split" in corpus.failure()
 
 
-def test_validation_is_drawn_by_the_texts_hash_where_a_source_has_no_splits(corpus):
+def in_splits(train="", validation="", test=""):
+    names = {"train": train, "validation": validation, "test": test}
+    return {name: split for split, listed in names.items() for name in filter(None, listed.split(","))}
+
+
+WIKI = in_splits("wiki.train.txt", "wiki.valid.txt", "wiki.test.txt")
+LAYOUTS = [
+    (WIKI, None),
+    (in_splits("imdb/train/pos/0_9.txt,imdb/train/a test of will.txt", test="imdb/test/neg/1_2.txt"), None),
+    (in_splits("a_big_train_file.txt", test="a_big_test_file.txt"), None),
+    (in_splits("a test of will.txt,training.txt,spring.txt"), None),
+    (in_splits("the-last-test-match.txt,how-to-train-a-dog.txt,spring.txt"), None),
+    (in_splits("train.txt,more.txt"), None),
+    (in_splits(test="test-00000-of-00002.jsonl,test/0.jsonl"), None),
+    ([*WIKI, "notes.txt"], "notes.txt matches no split"),
+    (["corpus.txt", "corpus_test.txt"], "corpus.txt matches no split"),
+    (["Test set/0.txt", "notes.txt"], "notes.txt matches no split"),
+    (["a_big_train_file.txt", "a_big_test_file.txt", "notes.txt"], "notes.txt matches no split"),
+    (["train.txt", "a_big_test_file.txt", "notes.txt"], "notes.txt matches no split"),
+    (["train/0.jsonl", "train/test.jsonl"], "more than one split"),
+    (["dev.to.jsonl"], "dev.to.jsonl is in validation, which leaves no training text. Give each split its globs"),
+    (["a test of will.txt"], "leaves no training text"),
+]
+
+
+@pytest.mark.parametrize("packing", ["none", "zip", "tar", "all but one"])
+@pytest.mark.parametrize(("layout", "message"), LAYOUTS)
+def test_an_archive_gives_what_its_folder_does_and_doubt_gives_a_message(corpus, packing, layout, message):
+    files = {name: name.encode() if name.endswith(".txt") else jsonl([name]) for name in layout}
+    loose = list(files)[{"none": 0, "all but one": -1}.get(packing, len(files)) :]
+    for name in loose:
+        corpus.write(f"data/{name}", files.pop(name))
+    if files:
+        corpus.write(*(("data/a.tar", tar(files)) if packing == "tar" else ("data/a.zip", zipped(files))))
+    if message:
+        assert message in corpus.failure()
+    else:
+        assert dict(corpus.source().rows("text", "split")) == layout
+        assert corpus.states()["chunks[data]"].condition == "fresh"
+
+
+@pytest.mark.parametrize(("name", "keys"), [("train.zip", {}), ("a.zip", {"splits": {"train": "a*", "test": "test*"}})])
+def test_an_archives_name_does_not_overrule_its_members(corpus, name, keys):
+    corpus.write(f"data/{name}", zipped({"0.jsonl": jsonl(["a"]), "test.jsonl": jsonl(["b"])}))
+    assert f"{name}/test.jsonl matches more than one split" in corpus.failure(**keys)
+
+
+def test_a_remote_archive_has_its_members_splits(corpus, hub):
+    hub.files = {"wiki.zip": zipped({name: name for name in WIKI})}
+    path = f"{hub.url}/files/wiki.zip"
+    assert dict(corpus.source(path=path).rows("text", "split")) == WIKI
+    assert corpus.source(path=path, splits=["train"], limit=1).rows("text") == ["wiki.train.txt"]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        in_splits("train/0.jsonl,news/0.jsonl", "dev/0.txt", "test/0.jsonl"),
+        in_splits("wiki_en_train/0.jsonl,news/0.jsonl", test="wiki_en_test/0.jsonl"),
+        in_splits("dev/train.jsonl,notes on testing/0.jsonl,news/0.jsonl", test="dev/test.jsonl"),
+    ],
+)
+def test_a_partitions_folder_may_be_a_split(corpus, layout):
+    assert dict(with_files(corpus, *layout).source(partition_by_folder=True).rows("text", "split")) == layout
+
+
+def test_a_folder_that_may_be_a_split_or_a_domain_is_asked_about(corpus):
+    with_files(corpus, "dev/0.jsonl", "news/0.jsonl")
+    assert "the folder dev may be a held-out split" in corpus.failure(partition_by_folder=True)
+    assert corpus.source(partition_by_folder=True, splits={"train": "**"}).rows("split") == ["train", "train"]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_test_split_neither_cancels_validation_nor_gives_to_it(corpus, packed):
+    files = {"train.jsonl": jsonl(prose(200)), "test.jsonl": jsonl([str(number) for number in range(50)])}
+    for name, content in ({"a.zip": zipped(files)} if packed else files).items():
+        corpus.write(f"data/{name}", content)
+    splits = corpus.configure(validation_fraction=0.2).source().rows("split")
+    assert splits.count("test") == 50
+    assert 20 < splits.count("validation") < 60
+
+
+def test_validation_is_drawn_by_the_texts_hash_where_a_source_has_none(corpus):
     texts = prose(2000)
     corpus.write("plain/train.jsonl", texts + texts[:100])
-    with_files(corpus, "test.jsonl", folder="own").write("own/train.jsonl", texts)
+    with_files(corpus, "dev.jsonl", folder="own").write("own/train.jsonl", texts)
     corpus.configure(sources={name: {"path": name} for name in ("plain", "own")}).build("chunks")
     assert work_done(corpus.configure(validation_fraction=0.1).build("chunks")) == {"chunks[plain]": 1}
     expected = {text for text in texts if int.from_bytes(xxh3_128_digest(text.encode())[8:], "little") < 2**64 / 10}
     assert 150 < len(expected) < 250
     for partition, split, text in corpus.rows("partition", "split", "text"):
-        assert (split == "validation") == (partition == "plain" and text in expected)
+        assert (split == "validation") == (text in expected if partition == "plain" else text == "dev.jsonl")
 
 
 @pytest.mark.parametrize(("skip", "limit"), [(0, 5), (10, 10), (13, 12), (25, None), (28, 50), (40, 3)])

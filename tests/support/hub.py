@@ -117,7 +117,8 @@ class _Handler(BaseHTTPRequestHandler):
         if action == "tree" and (not path or path in folders):
             return self.send_tree(entries, path)
         if action not in ("tree", "resolve"):
-            return self.reply(200, {"id": repo, "sha": commit})
+            header = files.get("README.md", b"").partition(b"---\n")[2].partition(b"---\n")[0]
+            return self.reply(200, {"id": repo, "sha": commit, "cardData": yaml.safe_load(header)})
         if action == "tree" or path not in files:
             return self.reply(404, headers={"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         if "lfs" in _entry(path, files[path]):

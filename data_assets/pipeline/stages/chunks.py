@@ -16,7 +16,7 @@ from data_assets.sources.decoding import READER_REVISION, READER_VERSION, Decodi
 from data_assets.sources.formats import format_of
 from data_assets.sources.grouping import expected_bytes, group_files
 from data_assets.sources.listing import source_root
-from data_assets.sources.splits import TRAIN
+from data_assets.sources.splits import TRAIN, VALIDATION, usual_splits
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest, Part
@@ -44,8 +44,10 @@ class Chunks(Stage):
         if built.recipe.inputs["raw"] != self.store.refs.get(Node("raw", partition)).latest:
             return None  # It is outdated already, and `gc` may have removed that manifest.
         decoding = decoding_of(self.config.sources[source_name(self.config, str(partition))])
-        files = self.store.manifests.read(built.recipe.inputs["raw"]).sources
-        path = read_differently(files, decoding, built.parts, self.store.objects)
+        raw = self.store.manifests.read(built.recipe.inputs["raw"])
+        if len(splits := raw.report["splits"]) > 1 and _validation_fraction(self.config, splits):
+            return "its other splits no longer cancel `validation_fraction`"
+        path = read_differently(raw.sources, decoding, built.parts, self.store.objects)
         return path and f"this release may read {path} differently"
 
     def build(self, context: Context) -> Output:
@@ -68,9 +70,7 @@ def read_source(
         source = source.model_copy(update={"per_line": True})
     root = Path() if source.is_remote else source_root(config.resolve(str(source.path)))
     files = [file for file in files if file.take != 0]
-    held_out = config.validation_fraction
-    if held_out and not _all_train(context, decoding_of(source), root, files, raw["splits"]):
-        held_out = 0
+    held_out = _validation_fraction(config, raw["splits"])
     units = []
     for group in group_files(files):
         decoding = decoding_of(source, archives=any(format_of(file.path).is_archive for file in group))
@@ -83,28 +83,10 @@ def read_source(
     return context.run(units)
 
 
-def _all_train(
-    context: Context, decoding: Decoding, root: Path, files: Sequence[SourceFile], splits: Sequence[str]
-) -> bool:
-    """Whether the source has no splits of its own, inside its archives or out."""
-    if not set(splits) <= {TRAIN, ""}:
-        return False
-    units = [
-        Unit(digest("splits", READER_VERSION, decoding, file), partial(_find_splits, decoding, root, file))
-        for file in files
-        if not file.split
-    ]
-    return all(part.report["only_train"] for part in context.run(units, checked=False))
-
-
-def _find_splits(decoding: Decoding, root: Path, file: SourceFile, task: Task) -> list[Part]:
-    from data_assets.sources.readers.files import FileReader
-    from data_assets.sources.readers.rows import Allowance
-    from data_assets.sources.reading import opened
-
-    with opened(file, place_of(file, root, task.store.objects)) as stream:
-        entries = FileReader(decoding, task.store.scratch).entries(file, stream, Allowance(file.size))
-        return [Part(report={"only_train": {split for _, split, _, _ in entries} <= {TRAIN}})]
+def _validation_fraction(config: Config, splits: Sequence[str]) -> float:
+    """None is drawn where there is a validation split already, under any of its names."""
+    has_own = any(VALIDATION in usual_splits(split) for split in splits)
+    return config.validation_fraction if TRAIN in splits and not has_own else 0
 
 
 def write_chunks(

@@ -1,7 +1,8 @@
 """`raw`: which files a partition is made of. It downloads those that a subset needs, counting rows to find which."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from data_assets.pipeline.once import Once
 from data_assets.pipeline.partitions import Inventory, found_keys, source_name
 from data_assets.pipeline.stage import Output, Stage
 from data_assets.pipeline.work import Task, Unit, checks_digest
-from data_assets.sources.decoding import READER_VERSION, Decoding, decoding_of
+from data_assets.sources.decoding import READER_REVISION, READER_VERSION, Decoding, decoding_of
 from data_assets.sources.formats import format_of
 from data_assets.sources.listing import left_out_counts, left_out_examples
+from data_assets.sources.splits import TRAIN, splitter_of
 from data_assets.sources.subsets import by_split, sample_files, windows
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
@@ -55,7 +57,9 @@ class Raw(Stage):
         if inventory.source.is_partitioned and partition == inventory.name:
             found_keys(self.config, self.store, inventory.name)  # It may stand for a source that has failed.
         change = _remote_change(inventory, built) if inventory.source.is_remote else _local_change(inventory, built)
-        inventory.splits()  # A file in no split is reported now, and for as long as it is there.
+        splits = inventory.splits()  # A file in no split is reported now, and for as long as it is there.
+        if built and not change:
+            change = _split_change(inventory.source, splits, built)
         if not self._is_searched(inventory):
             return change or "its partitions have to be found again"
         return change
@@ -105,61 +109,113 @@ def _remote_change(inventory: Inventory, built: Manifest | None) -> str | None:
     return f"new revision: {revision[:12]}" if revision else "its files have changed on the server"
 
 
+def _split_change(source: Source, splits: dict[str, str], built: Manifest) -> str | None:
+    """The same files may be in other splits after a change to another partition's folder, or to this release."""
+    if built.report.get("archives_listed"):  # Their members have a say, and planning does not read them.
+        return None
+    if archives := _archives(source, built.sources):
+        return f"the splits inside {archives[0].path} have to be found"
+    moved = {file.path for file in built.sources if splits.get(file.path, file.split) != file.split}
+    return _name_files("in another split", moved) if moved else None
+
+
 def _name_files(what: str, paths: set[str]) -> str:
     return f"{what}: {min(paths)}" + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
 
 
 def gather(context: Context, inventory: Inventory) -> Output:
     source = inventory.source
+    report: dict[str, Any] = {"location": source.location}
     if source.is_remote:
         listing = inventory.remote or inventory.list_remote()
-        splits, listed, left_out = inventory.splits(), len(listing.files), dict(listing.left_out)
+        listed, left_out = len(listing.files), dict(listing.left_out)
         if per_line := inventory.implies_per_line:
             source = source.model_copy(update={"per_line": True})
-        files = _gather_remote(context, source, listing, splits)
-        report: dict[str, Any] = {
-            "location": source.location,
-            "revision": listing.revision,
-            "listing": inventory.version,
-            "left_out": listing.examples,
-            "per_line": per_line,
-        }
+        files, splits = _gather_remote(context, inventory, source, listing)
+        report |= {"revision": listing.revision, "listing": inventory.version, "per_line": per_line}
+        report["left_out"] = listing.examples
     else:
-        splits, listed, left_out = (
-            inventory.splits(),
-            len(inventory.local.stamps),
-            left_out_counts(inventory.local.left_out),
-        )
-        files = _gather_local(context, inventory, splits)
-        report = {"location": source.location, "left_out": left_out_examples(inventory.local.left_out)}
+        listed, left_out = len(inventory.local.stamps), left_out_counts(inventory.local.left_out)
+        files, splits = _gather_local(context, inventory)
+        report["left_out"] = left_out_examples(inventory.local.left_out)
+    report |= {"splits": sorted(splits.names), "archives_listed": splits.archives}
     taken = [file for file in files if file.take != 0]
-    left_out |= {"other split": listed - len(splits), "outside the subset": len(splits) - len(taken)}
+    left_out |= {"other split": listed - len(splits.by_path), "outside the subset": len(splits.by_path) - len(taken)}
     counts = {"files": len(taken), "bytes": sum(file.size for file in taken), "left_out": sum(left_out.values())}
     counts |= {f"left_out:{reason}": count for reason, count in left_out.items() if count}
     downloads = [Part({"download": _object(file)}) for file in files if file.downloaded]
-    return Output([Part(counts=counts), *downloads], report | {"splits": sorted(set(splits.values()))}, files)
+    return Output([Part(counts=counts), *downloads], report, files)
 
 
-def _gather_local(context: Context, inventory: Inventory, splits: dict[str, str]) -> list[SourceFile]:
+@dataclass(frozen=True)
+class _Splits:
+    by_path: dict[str, str]  # Of the files that the source's `splits` takes.
+    names: set[str]  # Those inside archives too.
+    archives: int  # How many had their members listed.
+
+
+def _archives(source: Source, files: Iterable[SourceFile]) -> list[SourceFile]:
+    """Those whose members' names may say what split they are in."""
+    if source.files and not source.split_globs:
+        return []
+    return [file for file in files if format_of(file.path).is_archive and file.take != 0]
+
+
+def _find_splits(context: Context, inventory: Inventory, root: Path, files: Iterable[SourceFile]) -> _Splits:
+    """With the archives among `files` taken for the folders that they would unpack to."""
+    source = inventory.source
+    decoding = replace(decoding_of(source), only_splits=[])
+    archives = [
+        SourceFile(file.path, file.size, file.hash, TRAIN, file.downloaded) for file in _archives(source, files)
+    ]
+    units = [
+        Unit(
+            digest("members", READER_VERSION, decoding, file),
+            partial(_list_members, decoding, root, file),
+            size=file.size,
+        )
+        for file in archives
+    ]
+    parts = context.run(units, checked=False)
+    members = {file.path: part.report["members"] for file, part in zip(archives, parts, strict=True)}
+    by_path = inventory.splits(members)
+    splitter = splitter_of(decoding)
+    mixed = [path for path in members if by_path.get(path) == ""]
+    names = {*by_path.values(), *(splitter.of_member(path, name) for path in mixed for name in members[path])} - {""}
+    return _Splits(by_path, names & set(source.splits) if source.splits else names, len(archives))
+
+
+def _list_members(decoding: Decoding, root: Path, file: SourceFile, task: Task) -> list[Part]:
+    from data_assets.sources.readers.files import FileReader
+    from data_assets.sources.reading import opened
+
+    with opened(file, place_of(file, root, task.store.objects)) as stream:
+        names = FileReader(decoding, task.store.scratch).member_names(file, stream)
+        return [Part(report={"members": splitter_of(decoding).representatives(file.path, names)})]
+
+
+def _gather_local(context: Context, inventory: Inventory) -> tuple[list[SourceFile], _Splits]:
     """Every file is recorded, even one that gives no rows, so that a change to it is seen."""
     source, listing, hashes = inventory.source, inventory.local, inventory.hashes
-    files = {
-        path: SourceFile(path, stamp[0], hashes[path], splits[path], rate=source.sample_rate)
-        if path in splits
-        else SourceFile(path, stamp[0], hashes[path], take=0)
-        for path, stamp in listing.stamps.items()
-    }
+    files = {path: SourceFile(path, stamp[0], hashes[path]) for path, stamp in listing.stamps.items()}
+    splits = _find_splits(context, inventory, listing.root, (files[path] for path in inventory.splits()))
+    for path, file in files.items():
+        split = splits.by_path.get(path)
+        files[path] = replace(file, take=0) if split is None else replace(file, split=split, rate=source.sample_rate)
     if source.skip or source.limit:
         count = partial(_count_rows, context, source, listing.root)
-        for group in by_split(files[path] for path in splits):
+        for group in by_split(files[path] for path in splits.by_path):
             for file, (skip, take) in zip(group, windows(group, source.skip, source.limit, count), strict=True):
                 files[file.path] = replace(file, skip=skip, take=take)
-    return list(files.values())
+    return list(files.values()), splits
 
 
 def _gather_remote(
-    context: Context, source: Source, listing: RemoteListing, splits: dict[str, str]
-) -> list[SourceFile]:
+    context: Context, inventory: Inventory, source: Source, listing: RemoteListing
+) -> tuple[list[SourceFile], _Splits]:
+    """Only the archives that are downloaded can be looked into, so the subset is chosen by the files' own paths."""
+    splits = inventory.splits()
+
     def download(files: Sequence[RemoteFile]) -> list[SourceFile]:
         units = [
             Unit(
@@ -181,7 +237,11 @@ def _gather_remote(
             key = digest(_remote_key("rows", source, file), file.path, rate, source.seed)
             unit = Unit(key, partial(_count_by_footer, source, file, listing.revision, rate))
             return context.run([unit], checked=False)[0].counts["rows"]
-        return _count_rows(context, source, Path(), replace(download([file])[0], rate=rate), most)
+        (stored,) = download([file])
+        by_path = _find_splits(context, inventory, Path(), [stored]).by_path if _archives(source, [stored]) else splits
+        if file.path not in by_path:
+            return 0
+        return _count_rows(context, source, Path(), replace(stored, split=by_path[file.path], rate=rate), most)
 
     needed, subsets = [], []
     for group in by_split(replace(file, split=splits[file.path]) for file in listing.files if file.path in splits):
@@ -193,8 +253,10 @@ def _gather_remote(
             if take != 0:
                 needed.append(file)
                 subsets.append({"rate": rates[file.path], "skip": skip, "take": take})
-    files = (replace(file, **subset) for file, subset in zip(download(needed), subsets, strict=True))
-    return sorted(files, key=lambda file: file.path)
+    files = [replace(file, **subset) for file, subset in zip(download(needed), subsets, strict=True)]
+    found = _find_splits(context, inventory, Path(), files)
+    files = [replace(file, split=found.by_path[file.path]) for file in files if file.path in found.by_path]
+    return sorted(files, key=lambda file: file.path), found
 
 
 def _remote_key(step: str, source: Source, file: RemoteFile) -> str:
@@ -236,7 +298,10 @@ def _count_rows(context: Context, source: Source, root: Path, file: SourceFile, 
 
         return int(sampled(file.path, [1], file.rate, source.seed)[0])
     decoding, file = decoding_of(source, archives=kind.is_archive), replace(file, take=most)
-    unit = Unit(digest("rows", READER_VERSION, decoding, file), partial(_count_by_reading, decoding, root, file))
+    unit = Unit(
+        digest("rows", READER_VERSION, READER_REVISION, decoding, file),
+        partial(_count_by_reading, decoding, root, file),
+    )
     return context.run([unit], checked=False)[0].counts["rows"]
 
 

@@ -29,7 +29,7 @@ from data_assets.sources.readers.streams import (
     whole_document,
 )
 from data_assets.sources.readers.webdataset import Entry, read_samples
-from data_assets.sources.splits import TRAIN, Splitter, in_no_split
+from data_assets.sources.splits import splitter_of
 from data_assets.store.durable import make_folder
 from data_assets.store.origins import SourceFile
 
@@ -61,7 +61,7 @@ class FileReader:
     def __init__(self, decoding: Decoding, scratch: Path) -> None:
         self._decoding, self._scratch = decoding, scratch
         self._picker = Picker(decoding.files, decoding.exclude, any_ending=bool(decoding.format))
-        self._splitter = Splitter(decoding.split_globs, bool(decoding.files), decoding.partition_by_folder)
+        self._splitter = splitter_of(decoding)
         self.left_out: Counter[str] = Counter()  # Members of archives, by reason.
 
     def read(self, file: SourceFile, stream: IO[bytes]) -> Iterator[FileRows]:
@@ -84,13 +84,21 @@ class FileReader:
             for rows in self._rows(content, format_of(name, self._decoding.format), allowance, seekable=False):
                 yield FileRows(path, split, rows)
 
+    def member_names(self, file: SourceFile, stream: IO[bytes]) -> Iterator[str]:
+        allowance, is_tar = Allowance(file.size), format_of(file.path).kind == "tar"
+        with _naming(file.path):
+            for _, _, name, content in self.entries(file, stream, allowance):
+                yield name
+                while is_tar and (block := content.read(BLOCK_BYTES)):  # It is expanded on the way to the next.
+                    allowance.spend(len(block))
+
     def entries(
         self, file: SourceFile, stream: IO[bytes], allowance: Allowance
     ) -> Iterator[tuple[str, str, str, IO[bytes]]]:
         """The path, split, name and content of each member of an archive that is to be read."""
         form = format_of(file.path)
         left_out: Counter[str] = Counter()
-        last: dict[bool, str] = {}  # A path, by whether it is named for its split.
+        has_data = False
         with _naming(file.path), self._opened(stream, form, allowance, seekable=True) as content:
             for member in members(content, str(form.kind), allowance) if content else ():
                 path = f"{file.path}/{member.label}"
@@ -98,16 +106,13 @@ class FileReader:
                     left_out[reason or "link"] += 1
                     allowance.spend(member.size)
                     continue
-                split = file.split or self._splitter.of_member(file.path, member.name)
-                last[bool(split)] = path
-                if len(last) > 1:
-                    raise in_no_split(last[False])
-                if self._decoding.only_splits and (split or TRAIN) not in self._decoding.only_splits:
+                split, has_data = file.split or self._splitter.of_member(file.path, member.name), True
+                if self._decoding.only_splits and split not in self._decoding.only_splits:
                     left_out["other split"] += 1
                     allowance.spend(member.size)
                 else:
-                    yield path, split or TRAIN, member.name, member.stream
-        if left_out and not last and not self._decoding.files:
+                    yield path, split, member.name, member.stream
+        if left_out and not has_data and not self._decoding.files:
             raise nothing_to_read(file.path, (), left_out)
         self.left_out += left_out
 

@@ -14,7 +14,7 @@ from data_assets.sources.formats import format_of
 from data_assets.sources.picking import UNKNOWN_ENDING_ADVICE
 from data_assets.sources.remote.server import TIMEOUT_SECONDS, Server, causes, response_of
 from data_assets.sources.remote.web import body_from, is_encoded, range_headers
-from data_assets.sources.splits import TRAIN
+from data_assets.sources.splits import TRAIN, VALIDATION
 from data_assets.store.surveys import RemoteFile
 
 
@@ -27,6 +27,8 @@ def _limit_wait(request: httpx2.Request) -> None:
 
 
 class Hub(Server):
+    _card_has_splits = False
+
     @property
     def _name(self) -> str:
         return str(self.source.hub)
@@ -38,7 +40,9 @@ class Hub(Server):
 
     def revision(self) -> str:
         with self._explained():
-            return str(HfApi().dataset_info(self._name, revision=self.source.revision, timeout=TIMEOUT_SECONDS).sha)
+            info = HfApi().dataset_info(self._name, revision=self.source.revision, timeout=TIMEOUT_SECONDS)
+        self._card_has_splits = bool(info.card_data and info.card_data.get("configs"))
+        return str(info.sha)
 
     def files(self, revision: str) -> list[RemoteFile]:
         source = self.source
@@ -52,11 +56,13 @@ class Hub(Server):
             # The folders beside a named config's own are other configs.
             common = posixpath.commonpath([posixpath.dirname(path) for path in splits])
             tree = self._tree(common if source.config else self._folder, revision)
+        # Without a card, `datasets` guesses from the names. A guess that leaves nothing to train on is made again here.
+        in_doubt = not self._card_has_splits and set().union(*splits.values()) <= {VALIDATION, "test"}
         files = []
         for file in tree:
             if found := splits.get(self._folder + file.path):
                 # `datasets` does not look for splits inside an archive.
-                undecided = source.split_globs or (format_of(file.path).is_archive and found == [TRAIN])
+                undecided = source.split_globs or in_doubt or (format_of(file.path).is_archive and found == [TRAIN])
                 files.append(
                     RemoteFile(file.path, file.size, file.version, None if undecided else self._one(file, found))
                 )
