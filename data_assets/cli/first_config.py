@@ -24,7 +24,7 @@ _NOTES = {
 _REST = """\
 
 # These are the defaults.
-# validation_fraction: 0      # The share of documents to hold out, in sources that have no splits of their own.
+# validation_fraction: 0      # The share of documents to hold out, in sources that have no validation split.
 # selection: {dedup: none}    # Or exact, or near. `where: "length(text) > 20"` filters with SQL.
 # tokenizers:
 #   bpe: {vocab_size: 32768}  # Or {pretrained: openai-community/gpt2}.
