@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from data_assets.loading.documents import Column
+from data_assets.loading.documents import Column, open_tokens
 from data_assets.loading.samples import IGNORED, Order, Samples
 from data_assets.loading.shuffling import Integers, Pieces, permutation, shuffle_key
 from data_assets.loading.snapshot import Snapshot
-from data_assets.loading.vocabularies import open_tokens
 
 _BLOCK_GROUPS = 256
 _DRIFT_ROWS = 40  # How far the shuffle of groups may lead any partition from its share, where it has the choice.

@@ -16,11 +16,11 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from data_assets.errors import UserError
 from data_assets.loading.choices import whole_number
+from data_assets.loading.distributed import Sharding, called_by_accelerate, require_same_order, require_single_sharding
 from data_assets.loading.freshness import OutdatedWarning
 from data_assets.loading.samples import Order, Samples
-from data_assets.loading.shares import Share, called_by_accelerate, require_same_order, require_single_sharding
 from data_assets.loading.snapshot import Snapshot, input_of, load_tokenizer, reopen_snapshot
-from data_assets.loading.state import CONTINUED, RESHUFFLED, Noticeboard, State, Use, read_state
+from data_assets.loading.state import CONTINUED, RESHUFFLED, Consumer, SharedState, State, read_state
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -53,7 +53,7 @@ class _Before(NamedTuple):
     cursor: _Cursor | None
     start: State
     origin: State
-    use: Use
+    consumer: Consumer
     is_rewound: bool
 
 
@@ -69,50 +69,51 @@ class Loader(IterableDataset[Batch]):
         partitions: Sequence[str] | None,
         make_samples: Callable[[Snapshot, Order], Samples],
         order: Order,
-        share: Share,
+        sharding: Sharding,
         settings: dict[str, Any],
     ) -> None:
         self._snapshot, self._partitions, self._make_samples = snapshot, partitions, make_samples
-        self._order, self._share = order, share
+        self._order, self._sharding = order, sharding
         self._start = State(CONTINUED if order.weights else RESHUFFLED, settings, snapshot.asset, snapshot.name)
         self._earlier_start = self._origin = self._start  # The origin is the start of the pass under way.
         self._cursor: _Cursor | None = None  # Of the pass that was last begun or read.
         self._opened: Samples | None = make_samples(snapshot, order)
-        self._board = Noticeboard()
-        self._compare_ranks("loader", **settings, batch_size=share.batch_size, snapshot=snapshot.name)
+        self._shared = SharedState()
+        self._compare_ranks("loader", **settings, batch_size=sharding.batch_size, snapshot=snapshot.name)
 
     def __getstate__(self) -> dict[str, Any]:
-        require_single_sharding(self._share)  # A spawned worker cannot tell who started it.
+        require_single_sharding(self._sharding)  # A spawned worker cannot tell who started it.
         return self.__dict__ | {"_opened": None, "_cursor": None}  # It maps the files itself.
 
     def __len__(self) -> int:
         """How many batches a pass gives."""
-        if self._share.epochs is None:
+        if self._sharding.epochs is None:
             raise TypeError("an endless loader has no len()")
-        first = self._next_start().sample + (0 if self._samples.batched else self._share.rank)
-        return len(range(first, self._samples.total(self._share.epochs), self._share.step))
+        first = self._next_start().sample + (0 if self._samples.batched else self._sharding.rank)
+        return len(range(first, self._samples.total(self._sharding.epochs), self._sharding.step))
 
     def __iter__(self) -> Iterator[Batch]:
-        require_single_sharding(self._share)
-        worker, board = get_worker_info(), self._board
+        require_single_sharding(self._sharding)
+        worker, shared = get_worker_info(), self._shared
         if not worker:
             self._undo_peek()
-        elif news := board.news():
-            self._start = news
-        before = _Before(self._cursor, self._start, self._origin, board.use, board.is_rewound)
+        elif published := shared.poll():
+            self._start = published
+        before = _Before(self._cursor, self._start, self._origin, shared.consumer, shared.is_rewound)
         if (start := self._next_start()) is not self._start:
             self._start = start
-            board.is_rewound = True
+            shared.is_rewound = True
         self._begin_at(start)
         if not worker:
-            board.use = Use.ACCELERATE if called_by_accelerate() else Use.OWNER
-        elif board.use != Use.RESTORED_WORKERS:
-            board.use = Use.WORKERS
+            shared.consumer = Consumer.ACCELERATE if called_by_accelerate() else Consumer.OWNER
+        elif shared.consumer != Consumer.RESTORED_WORKERS:
+            shared.consumer = Consumer.WORKERS
         if before.cursor:
             before.cursor.before = None  # Or every pass would be kept.
         turn = worker.id if worker and not start.worker else 0
-        self._cursor = cursor = _Cursor(start.sample + turn * self._share.step, before=before)
-        iterator = _Pass(self, self._batches(start, cursor, self._share.step * (worker.num_workers if worker else 1)))
+        self._cursor = cursor = _Cursor(start.sample + turn * self._sharding.step, before=before)
+        stride = self._sharding.step * (worker.num_workers if worker else 1)
+        iterator = _Pass(self, self._batches(start, cursor, stride))
         cursor.iterator = weakref.ref(iterator)
         return iterator
 
@@ -123,7 +124,7 @@ class Loader(IterableDataset[Batch]):
         """
         if (epoch := whole_number("epoch", epoch, 0)) == self._start.epoch:
             return
-        skipped = epoch * (self._share.epochs or 0) if self._start.format == CONTINUED else 0
+        skipped = epoch * (self._sharding.epochs or 0) if self._start.format == CONTINUED else 0
         start, origin = self._start.rewound(epoch=epoch, skipped_epochs=skipped), self._origin
         if skipped and not origin.shuffle and self._offset(start) >= self._offset(origin) + origin.sample:
             start = start.rewound(bookmarks=self._samples.bookmarks(self._offset(start)))
@@ -134,20 +135,20 @@ class Loader(IterableDataset[Batch]):
         worker = get_worker_info()
         if not worker and self._cursor and batches_consumed != self._cursor.batches:  # Else the caller counts it.
             self._undo_peek()
-        if not worker and self._board.use == Use.RESTORED_WORKERS:
+        if not worker and self._shared.consumer == Consumer.RESTORED_WORKERS:
             raise UserError("this loader's workers were restored by a StatefulDataLoader, so take the state from that")
-        if not worker and batches_consumed is None and (doubt := self._doubt()):
+        if not worker and batches_consumed is None and (ambiguity := self._ambiguity()):
             raise UserError(
-                f"{doubt}, and only your loop knows how far it has come. "
+                f"{ambiguity}, and only your loop knows how far it has come. "
                 "Call state_dict(batches_consumed=n), with n counted from the start of this pass."
             )
-        if not worker and self._board.is_rewound and self._origin.sample:  # By workers, for the pass under way.
+        if not worker and self._shared.is_rewound and self._origin.sample:  # By workers, for the pass under way.
             self._begin_at(self._next_start())
         position = self._cursor.position if self._cursor else self._origin.sample
         if batches_consumed is not None:
             if batches_consumed < 0:
                 raise UserError(f"batches_consumed cannot be {batches_consumed}")
-            position = self._origin.sample + int(batches_consumed) * self._share.step
+            position = self._origin.sample + int(batches_consumed) * self._sharding.step
         position = max(self._reach(position), self._origin.sample)
         bookmarks = self._samples.bookmarks(self._offset(self._origin) + position)
         state = msgspec.structs.replace(self._origin, sample=position, bookmarks=bookmarks, worker=self._worker())
@@ -167,7 +168,7 @@ class Loader(IterableDataset[Batch]):
         self._set_start(state)
         self._earlier_start = earlier
         if get_worker_info():
-            self._board.use = Use.RESTORED_WORKERS
+            self._shared.consumer = Consumer.RESTORED_WORKERS
         elif state.snapshot != earlier.snapshot and state.asset == earlier.asset:
             message = f"{state.asset} has changed since this state was taken, and is served as it was then."
             message += " `loader.tokenizer()` gives the tokenizer of that time." * self._snapshot.has("shards")
@@ -195,19 +196,20 @@ class Loader(IterableDataset[Batch]):
 
     def _undo_peek(self) -> None:
         """Forget a pass that was dropped after one batch, or behind another that is still open."""
-        cursor = self._cursor
-        if not cursor or not (before := cursor.before) or not cursor.is_dropped or self._board.use != Use.OWNER:
+        cursor, shared = self._cursor, self._shared
+        if not (cursor and cursor.is_dropped and shared.consumer == Consumer.OWNER and (before := cursor.before)):
             return
         is_behind = before.cursor and before.cursor.is_open and cursor.position <= before.cursor.position
-        if is_behind or (cursor.batches <= 1 and not cursor.has_ended and (before.cursor or before.use != Use.OWNER)):
+        follows_a_pass = before.cursor or before.consumer != Consumer.OWNER
+        if is_behind or (follows_a_pass and cursor.batches <= 1 and not cursor.has_ended):
             self._begin_at(before.origin)
-            self._cursor, self._start, _, self._board.use, self._board.is_rewound = before
+            self._cursor, self._start, _, shared.consumer, shared.is_rewound = before
 
-    def _doubt(self) -> str | None:
+    def _ambiguity(self) -> str | None:
         """Why the last batch given may not be the last that was trained on."""
-        if self._board.use == Use.WORKERS:
+        if self._shared.consumer == Consumer.WORKERS:
             return "DataLoader workers read this loader"
-        if self._board.use == Use.ACCELERATE and not called_by_accelerate():
+        if self._shared.consumer == Consumer.ACCELERATE and not called_by_accelerate():
             return "Accelerate reads ahead in this loader, a batch for each process at every step"
         cursor = self._cursor
         other = cursor.before.cursor if cursor and cursor.before and cursor.batches == 1 else None
@@ -216,25 +218,25 @@ class Loader(IterableDataset[Batch]):
         return None
 
     def _compare_ranks(self, stage: str, /, **order: Any) -> None:
-        if self._share.world_size > 1 and not get_worker_info():
-            topic = f"{stage}/{self._start.settings['loader']}/{self._order.split}/{self._share.world_size}"
+        if self._sharding.world_size > 1 and not get_worker_info():
+            topic = f"{stage}/{self._start.settings['loader']}/{self._order.split}/{self._sharding.world_size}"
             require_same_order(topic, order)
 
     def _next_start(self) -> State:
-        spent = self._start.sample and self._board.has_ended and self._board.use != Use.RESTORED_WORKERS
+        spent = self._start.sample and self._shared.has_ended and self._shared.consumer != Consumer.RESTORED_WORKERS
         return self._start.rewound() if spent else self._start
 
     def _worker(self) -> list[int] | None:
         worker = get_worker_info()
         if not worker or worker.num_workers == 1:
             return None
-        return [worker.id, worker.num_workers, self._share.batch_size, self._share.world_size]
+        return [worker.id, worker.num_workers, self._sharding.batch_size, self._sharding.world_size]
 
     def _set_start(self, start: State) -> None:
         self._begin_at(start)
         self._start = start
         if not get_worker_info():
-            self._board.post(start)
+            self._shared.publish(start)
 
     def _begin_at(self, start: State) -> None:
         if (start.snapshot, start.shuffle) != (self._origin.snapshot, self._origin.shuffle):
@@ -248,10 +250,10 @@ class Loader(IterableDataset[Batch]):
         self._origin, self._cursor = start, None
 
     def _reach(self, stop: int) -> int:
-        return stop if self._share.epochs is None else self._samples.reach(stop, self._share.epochs)
+        return stop if self._sharding.epochs is None else self._samples.reach(stop, self._sharding.epochs)
 
     def _batches(self, origin: State, cursor: _Cursor, stride: int) -> Iterator[Batch]:
-        size, offset = self._share.batch_size, self._share.rank * self._share.batch_size
+        size, offset = self._sharding.batch_size, self._sharding.rank * self._sharding.batch_size
         while True:
             if origin is not self._origin:
                 raise UserError("the loader was moved to another state or epoch during this pass. Start a new one.")
@@ -261,7 +263,7 @@ class Loader(IterableDataset[Batch]):
                 self._compare_ranks("pass", epoch=origin.epoch, sample=origin.sample, snapshot=origin.snapshot)
             if self._reach(position + 1) <= position:
                 cursor.has_ended = True
-                self._board.note_end()
+                self._shared.mark_end()
                 return
             count = max(0, self._reach(first + size) - first)
             batch = samples.read(self._offset(origin) + first, count, size) if count or samples.batched else None

@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 
 from data_assets.entropy.rules import limit_lengths
 from data_assets.entropy.tokens import EOS
-from data_assets.loading.documents import Column, Documents
+from data_assets.loading.documents import Column, Documents, byte_column
 from data_assets.loading.samples import Order, Samples
 from data_assets.loading.shuffling import Integers, Stream
 from data_assets.loading.snapshot import Snapshot, input_of
-from data_assets.loading.vocabularies import byte_column
 
 _SEGMENT_ROWS = 64  # At the least. Each segment may end with a short row.
 _SEGMENT_PATCHES = 1 << 15
@@ -38,7 +37,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Cutter:
+class RowPacker:
     """Cuts segments into rows, reading patch lengths alone."""
 
     column: Column
@@ -75,18 +74,18 @@ class Cutter:
         return Segment(documents, bounds, lengths, cuts)
 
 
-class Walk:
+class RowIndex:
     """A stream's rows, numbered through its cycles. It goes forward from a bookmark, and back as far as that."""
 
-    def __init__(self, cutter: Cutter, stream: Stream, segment: int = 0, first_row: int = 0) -> None:
-        self._cutter, self._stream, self._base = cutter, stream, segment
-        self.per_cycle = -((1 - stream.size) // cutter.segment_size) or 1  # Segments.
+    def __init__(self, packer: RowPacker, stream: Stream, segment: int = 0, first_row: int = 0) -> None:
+        self._packer, self._stream, self._base = packer, stream, segment
+        self.per_cycle = -((1 - stream.size) // packer.segment_size) or 1  # Segments.
         self._first_rows = [first_row]
         self._recent: dict[int, Segment] = {}
 
     def segment(self, number: int) -> Segment:
         if number not in self._recent:
-            segment = self._cutter.segment(self._stream, *divmod(number, self.per_cycle))
+            segment = self._packer.segment(self._stream, *divmod(number, self.per_cycle))
             self._recent = dict(list(self._recent.items())[-1:]) | {number: segment}
         return self._recent[number]
 
@@ -109,10 +108,10 @@ class PatchRows(Samples):
         documents = Documents(snapshot, "patches", order.split)
         column = Column(documents, "patches", "patch_lengths")
         extra_tokens = input_of(snapshot.store, snapshot.manifests[0], "patcher").report["extra_tokens"]
-        self._cutter = Cutter(column, column.lengths(), extra_tokens, seq_len - 1, max_bytes)
+        self._packer = RowPacker(column, column.lengths(), extra_tokens, seq_len - 1, max_bytes)
         self._bytes, self._weighted = byte_column(documents), bool(order.weights)
-        super().__init__(documents, self._cutter.counts, order)
-        self._walks = [Walk(self._cutter, stream) for stream in self.streams]
+        super().__init__(documents, self._packer.counts, order)
+        self._row_indexes = [RowIndex(self._packer, stream) for stream in self.streams]
 
     def total(self, epochs: int) -> int:
         raise TypeError("patch_batches has no len(): where a row ends depends on the patches in it")
@@ -120,42 +119,45 @@ class PatchRows(Samples):
     def reach(self, stop: int, epochs: int) -> int:
         if self._weighted:
             return min(stop, epochs * self.per_epoch)
-        return self._walks[0].reach(stop, epochs * self._walks[0].per_cycle)
+        return self._row_indexes[0].reach(stop, epochs * self._row_indexes[0].per_cycle)
 
     @cached_property
     def per_epoch(self) -> int:  # type: ignore[override]
         """The rows of an epoch without weights: counted if it is short, and else scaled up from its start."""
-        walk = Walk(self._cutter, self.whole)
-        rows = walk.reach(2**62, min(walk.per_cycle, _COUNTED_SEGMENTS))
-        return max(rows, rows * self.whole.size // (_COUNTED_SEGMENTS * self._cutter.segment_size + 1))
+        row_index = RowIndex(self._packer, self.whole)
+        rows = row_index.reach(2**62, min(row_index.per_cycle, _COUNTED_SEGMENTS))
+        return max(rows, rows * self.whole.size // (_COUNTED_SEGMENTS * self._packer.segment_size + 1))
 
     def bookmarks(self, position: int) -> str:
-        places = [walk.locate(row) for walk, row in zip(self._walks, self.mix.taken(position).tolist(), strict=True)]
+        places = [
+            row_index.locate(row)
+            for row_index, row in zip(self._row_indexes, self.mix.taken(position).tolist(), strict=True)
+        ]
         by_byte = np.array(places, "<u8").view(np.uint8).T  # Most of these rows are zeros.
         return base64.b85encode(zlib.compress(by_byte.tobytes(), 9)).decode()
 
     def restore(self, position: int, bookmarks: str) -> None:
         if not bookmarks:
-            self._walks = [Walk(self._cutter, stream) for stream in self.streams]
+            self._row_indexes = [RowIndex(self._packer, stream) for stream in self.streams]
             return
         by_byte = np.frombuffer(zlib.decompress(base64.b85decode(bookmarks)), np.uint8).reshape(16, -1)
         places = by_byte.T.copy().view("<u8").tolist()
-        self._walks = [
-            Walk(self._cutter, stream, segment, row - before)
+        self._row_indexes = [
+            RowIndex(self._packer, stream, segment, row - before)
             for stream, row, (segment, before) in zip(
                 self.streams, self.mix.taken(position).tolist(), places, strict=True
             )
         ]
 
     def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
-        width = self._cutter.max_bytes
+        width = self._packer.max_bytes
         x, y = np.zeros((2, rows, width), np.int64)
-        lengths = np.zeros((rows, self._cutter.patches + 1), np.int64)
+        lengths = np.zeros((rows, self._packer.patches + 1), np.int64)
         lengths[:, 0], lengths[count:, 1] = 1, width
         for stream, start, places in self.mix.runs(first, count):
             while len(places):
-                number, row = self._walks[stream].locate(start)
-                segment = self._walks[stream].segment(number)
+                number, row = self._row_indexes[stream].locate(start)
+                segment = self._row_indexes[stream].segment(number)
                 cuts = segment.cuts[row : row + len(places) + 1]
                 before = cuts[0][1] - 1
                 tokens = self._tokens(segment, before, cuts[-1][1])

@@ -196,16 +196,16 @@ class StoreReader:
         **unknown: Any,
     ) -> Loader:
         """A loader over the first of `assets` that is built for all the partitions, or else over the last."""
+        from data_assets.loading.distributed import sharding_of
         from data_assets.loading.loader import Loader
         from data_assets.loading.mixing import quotas
         from data_assets.loading.samples import Order
-        from data_assets.loading.shares import share_of
 
         for name in unknown:
             own = inspect.signature(getattr(self, settings["loader"])).parameters.values()
             known = [*(each.name for each in own if each.kind != each.VAR_KEYWORD), *Sampling.__annotations__]
             raise TypeError(f"{settings['loader']}() has no argument {name!r}; {suggest(name, known)}")
-        share, names = share_of(batch_size, rank, world_size, epochs), partition_names(partitions)
+        sharding, names = sharding_of(batch_size, rank, world_size, epochs), partition_names(partitions)
         positive = None if weights is None else positive_weights(weights, names)
         names = list(positive) if positive else names
         order = Order(split, whole_number("seed", seed, 0), positive)
@@ -215,7 +215,7 @@ class StoreReader:
         snapshot = self._snapshot(asset, names)
         if kind_of(asset) == "structure":
             self._require_same_tokenizer(snapshot, served(self._store, assets[-1], names))
-        return Loader(snapshot, names, make_samples, order, share, settings)
+        return Loader(snapshot, names, make_samples, order, sharding, settings)
 
     def _require_same_tokenizer(self, structure: Snapshot, shards: Sequence[Manifest]) -> None:
         """Otherwise its ids would not be those of `tokenizer()`."""

@@ -10,11 +10,10 @@ from data_assets.config.entropy import Patches
 from data_assets.config.section import explain_invalid, suggest
 from data_assets.entropy.rules import PatchRule, patch_lengths
 from data_assets.errors import UserError
-from data_assets.loading.documents import Column, Documents
+from data_assets.loading.documents import Column, Documents, byte_column
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.samples import Order, Samples
 from data_assets.loading.snapshot import Snapshot
-from data_assets.loading.vocabularies import byte_column
 
 
 class Records(Samples):

@@ -16,7 +16,7 @@ RESHUFFLED = 1  # Each epoch of `set_epoch` is shuffled anew.
 CONTINUED = 2  # Each goes on where the one before ended, as weights need.
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
-_NOTICE_BYTES = 1 << 16
+_MESSAGE_BYTES = 1 << 16
 _MOST_WORKERS = 1024
 
 
@@ -60,7 +60,7 @@ def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
     return state
 
 
-class Use(IntEnum):
+class Consumer(IntEnum):
     """Who reads a loader's batches."""
 
     OWNER = 0
@@ -69,13 +69,13 @@ class Use(IntEnum):
     ACCELERATE = 3  # It reads a step ahead, and by default on one rank for all.
 
 
-class Noticeboard:
+class SharedState:
     """Memory that a loader shares with its copies in `DataLoader` workers."""
 
     def __init__(self) -> None:
-        self._numbers = torch.zeros(3, dtype=torch.int64).share_memory_()  # The use, a notice's number, its size.
-        self._notice = torch.zeros(_NOTICE_BYTES, dtype=torch.uint8).share_memory_()
-        # Of the posted start: whether a pass has left it behind, how many read it, and the pass that each has ended.
+        self._numbers = torch.zeros(3, dtype=torch.int64).share_memory_()  # Consumer; message number, size.
+        self._message = torch.zeros(_MESSAGE_BYTES, dtype=torch.uint8).share_memory_()
+        # Of the published start: whether a pass has left it behind, how many read it, and the pass that each has ended.
         self._passes = torch.zeros(2 + _MOST_WORKERS, dtype=torch.int64).share_memory_()
         self._seen = 0
 
@@ -83,18 +83,18 @@ class Noticeboard:
         # A worker's copy is already shared. Any other copy needs memory to share with workers of its own.
         self.__dict__ = state
         self._numbers.share_memory_()
-        self._notice.share_memory_()
+        self._message.share_memory_()
         self._passes.share_memory_()
 
     @property
-    def use(self) -> Use:
-        return Use(int(self._numbers[0]))
+    def consumer(self) -> Consumer:
+        return Consumer(int(self._numbers[0]))
 
-    @use.setter
-    def use(self, use: Use) -> None:
-        self._numbers[0] = int(use)
+    @consumer.setter
+    def consumer(self, consumer: Consumer) -> None:
+        self._numbers[0] = int(consumer)
 
-    def note_end(self) -> None:
+    def mark_end(self) -> None:
         """This reader has come to the end of a pass. The workers of one pass have seeds with a common base."""
         worker = get_worker_info()
         reader, readers, name = (worker.id, worker.num_workers, worker.seed - worker.id) if worker else (0, 1, 0)
@@ -114,17 +114,17 @@ class Noticeboard:
     def is_rewound(self, value: bool) -> None:
         self._passes[0] = value
 
-    def post(self, start: State) -> None:
+    def publish(self, start: State) -> None:
         self._passes.zero_()
         data = msgspec.json.encode(start)
-        self._notice.numpy()[: len(data)] = np.frombuffer(data, np.uint8)
+        self._message.numpy()[: len(data)] = np.frombuffer(data, np.uint8)
         self._seen += 1
-        self._numbers.numpy()[:] = Use.OWNER, self._seen, len(data)
+        self._numbers.numpy()[:] = Consumer.OWNER, self._seen, len(data)
 
-    def news(self) -> State | None:
-        """The start that the owner has posted since this copy was made or last looked."""
+    def poll(self) -> State | None:
+        """The start that the owner has published since this copy was made or last looked."""
         _, number, size = self._numbers.tolist()
         if number == self._seen:
             return None
         self._seen = number
-        return msgspec.json.decode(self._notice.numpy()[:size].tobytes(), type=State)
+        return msgspec.json.decode(self._message.numpy()[:size].tobytes(), type=State)

@@ -6,10 +6,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from data_assets.loading.documents import open_tokens
 from data_assets.loading.samples import IGNORED, Order, Samples
 from data_assets.loading.shuffling import Integers, Pieces
 from data_assets.loading.snapshot import Snapshot
-from data_assets.loading.vocabularies import open_tokens
 
 
 class Windows(Samples):

@@ -16,7 +16,7 @@ from transformers import Trainer, TrainingArguments
 
 from data_assets import open_store
 from data_assets.errors import UserError
-from data_assets.loading import shares
+from data_assets.loading import distributed
 from tests.support.loading import loader_of, samples_of
 
 
@@ -111,7 +111,7 @@ if __name__ == "__main__":
     with mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="1"):  # As under launchers that set neither.
         early = loader_of(store, "byte_batches")
     dist.init_process_group("gloo")
-    shares._GRACE_SECONDS = 3
+    distributed._GRACE_SECONDS = 3
     folder, results = Path(sys.argv[2]), {}
     for name, case in cases(store, folder, early).items():
         try:

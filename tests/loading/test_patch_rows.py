@@ -69,8 +69,8 @@ def test_a_resume_far_into_a_stream_cuts_no_earlier_segment(store, segments, wei
     batches = iter(first := loader())
     list(islice(batches, 400))
     state, expected = first.state_dict(), samples_of([next(batches)])
-    cut, calls = patch_rows.Cutter.segment, []
-    monkeypatch.setattr(patch_rows.Cutter, "segment", lambda *given: calls.append(given) or cut(*given))
+    cut, calls = patch_rows.RowPacker.segment, []
+    monkeypatch.setattr(patch_rows.RowPacker, "segment", lambda *given: calls.append(given) or cut(*given))
     (second := loader()).load_state_dict(state)
     assert samples_of(islice(second, 1)) == expected
     assert len(calls) <= 8

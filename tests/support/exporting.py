@@ -1,4 +1,4 @@
-from data_assets.loading.exports.exporting import export
+from data_assets.loading.exports.exporter import export
 
 
 def run_export(workspace, format_name, location, **options):

@@ -35,14 +35,14 @@ def export(
     from rich.progress import Progress
 
     from data_assets.cli.display import console
-    from data_assets.loading.exports import exporting
+    from data_assets.loading.exports import exporter
     from data_assets.pipeline.project import Project
 
     import_arrow_without_pandas()
     project, log = Project(config_file), console(stderr=True)
     with Progress(console=log, transient=True, disable=not log.is_terminal) as bars:
         bar = bars.add_task("exporting", total=None)
-        done = exporting.export(
+        done = exporter.export(
             project.store,
             project.config.file,
             format_name,

@@ -10,8 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from data_assets.errors import UserError
-from data_assets.loading.exports.request import Request, Written
-from data_assets.loading.exports.shuffle import Shard, shuffled
+from data_assets.loading.exports.job import ExportJob, Shard, Usage, shuffled
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.snapshot import input_of
 from data_assets.loading.splits import documents_in
@@ -27,14 +26,14 @@ _SCHEMA = pa.schema(
 )
 
 
-def write_blt(request: Request) -> Written:
-    snapshot = request.snapshot
+def write_blt(job: ExportJob) -> Usage:
+    snapshot = job.snapshot
     if not snapshot.has("entropies"):
         raise UserError("blt needs entropies. Set `patches: {mode: entropy}` and run `data-assets build`.")
     rules = {}
     for text, entropies in zip(snapshot.of("byte_shards"), snapshot.of("entropies"), strict=True):
         partition = str(text.partition)
-        for split in (split for split in request.splits if documents_in(text, split)):
+        for split in (split for split in job.splits if documents_in(text, split)):
             shards = [
                 Shard(
                     dict.fromkeys(["id", "text"], snapshot.path(part, "byte_shards"))
@@ -44,11 +43,11 @@ def write_blt(request: Request) -> Written:
                 for part, scored in zip(text.parts, entropies.parts, strict=True)
                 if documents_in(part, split)
             ]
-            _write_dataset(request, split, partition, shuffled(shards, split, request.seed))
+            _write_dataset(job, split, partition, shuffled(shards, split, job.seed))
             patcher = input_of(snapshot.store, snapshot.manifests[0], "patcher")
             rules[partition] = stored_rule(snapshot.store, patcher, partition)
 
-    usage = [f"root_dir and preprocess_dir ({split}): {request.destination.url(split)}" for split in request.splits]
+    usage = [f"root_dir and preprocess_dir ({split}): {job.destination.url(split)}" for split in job.splits]
     usage += [f"sources: {', '.join(rules)}", "Set these, for the trainer's defaults suit only Meta's entropy model:"]
     thresholds = {partition: rule.threshold for partition, rule in rules.items()}
     rule = next(iter(rules.values()))
@@ -57,21 +56,21 @@ def write_blt(request: Request) -> Written:
     usage += by_partition if common is None else [f"threshold: {common}"]
     settings = {name: asdict(rule)[name] for name in ("monotonicity", "threshold_add", "max_patch_length")}
     usage += [f"{name}: {value}" for name, value in settings.items() if value is not None and value is not False]
-    return Written(usage, {"threshold": common, "thresholds": thresholds, **settings})
+    return Usage(usage, {"threshold": common, "thresholds": thresholds, **settings})
 
 
-def _write_dataset(request: Request, split: str, partition: str, rounds: Iterator[pa.RecordBatch]) -> None:
-    destination, chunk = request.destination, f"{partition}.chunk.00.jsonl"
+def _write_dataset(job: ExportJob, split: str, partition: str, buffers: Iterator[pa.RecordBatch]) -> None:
+    destination, chunk = job.destination, f"{partition}.chunk.00.jsonl"
     shard = f"{split}/{partition}/{_MODEL_NAME}/{chunk}.shard_00.arrow"
     with (
         destination.open(f"{split}/{partition}/{chunk}") as lines,
         destination.open(shard) as stream,
         pa.ipc.new_file(stream, _SCHEMA) as writer,
     ):
-        for documents in rounds:
+        for documents in buffers:
             for start in range(0, len(documents), _BATCH_ROWS):
                 batch = pa.record_batch(documents.slice(start, _BATCH_ROWS).columns, schema=_SCHEMA)
                 writer.write_batch(batch)
                 lines.write(msgspec.json.Encoder().encode_lines(batch.select(["sample_id", "text"]).to_pylist()))
-            request.advance(len(documents))
+            job.advance(len(documents))
     destination.write(f"{shard}.complete", b"")

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_assets.loading.exports.destination import Destination
-from data_assets.loading.exports.request import Request, Written
-from data_assets.loading.exports.tokens import copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.loading.exports.job import ExportJob, Usage, copy_tokenizer, shuffled_tokens, tokenizer_of
 from data_assets.loading.splits import documents_in
 
 _TYPE_CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
@@ -21,42 +20,42 @@ _NUMBERED_AT_ONCE = 1 << 20
 _READABLE_URLS = ("s3://", "msc://")
 
 
-def write_megatron(request: Request) -> Written:
-    tokenizer, steps = copy_tokenizer(request)
-    dtype = np.dtype("<u2" if tokenizer_of(request).report["vocab_size"] < _UINT16_BELOW else "<i4")
-    root = request.destination.url()
+def write_megatron(job: ExportJob) -> Usage:
+    tokenizer, steps = copy_tokenizer(job)
+    dtype = np.dtype("<u2" if tokenizer_of(job).report["vocab_size"] < _UINT16_BELOW else "<i4")
+    root = job.destination.url()
     flags = [f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {shlex.quote(tokenizer)}"]
     if root.startswith(_READABLE_URLS):
-        cache = f"./megatron-cache-{request.fingerprint}"
+        cache = f"./megatron-cache-{job.fingerprint}"
         steps.append(f"# All nodes must share {cache}.")
         flags.append(f"--no-mmap-bin-files --object-storage-cache-path {cache} --data-cache-path {cache}")
-    elif not request.destination.folder:
-        local = f"./export-{request.fingerprint}"
+    elif not job.destination.folder:
+        local = f"./export-{job.fingerprint}"
         steps.append(f"# Megatron cannot read such a URL, so copy {root} to {local} too.")
         root = local
     paths: dict[str, list[str]] = {}  # A flag that is given twice keeps only its last value.
-    for split in request.splits:
-        prefixes = {f"{split}/{m.partition}": m for m in request.snapshot.manifests if documents_in(m, split)}
+    for split in job.splits:
+        prefixes = {f"{split}/{m.partition}": m for m in job.snapshot.manifests if documents_in(m, split)}
         for prefix, manifest in prefixes.items():
-            rounds = shuffled_tokens(request, [manifest], split, dtype)
-            _write_pair(request.destination, prefix, rounds, documents_in(manifest, split), dtype)
+            buffers = shuffled_tokens(job, [manifest], split, dtype)
+            _write_pair(job.destination, prefix, buffers, documents_in(manifest, split), dtype)
         role = "train" if split == "train" else "test" if "test" in split else "valid"
         paths.setdefault(role, []).extend(f"{root}/{prefix}" for prefix in prefixes)
     flags += [f"--{role}-data-path {shlex.join(own)}" for role, own in paths.items()]
-    return Written(["# Give Megatron:", *steps, *flags])
+    return Usage(["# Give Megatron:", *steps, *flags])
 
 
 def _write_pair(
     destination: Destination,
     prefix: str,
-    rounds: Iterator[tuple[NDArray[Any], NDArray[np.int32]]],
+    buffers: Iterator[tuple[NDArray[Any], NDArray[np.int32]]],
     documents: int,
     dtype: np.dtype[Any],
 ) -> None:
     with destination.open(f"{prefix}.idx") as index, tempfile.TemporaryFile() as positions:
         index.write(struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, _TYPE_CODES[dtype], documents, documents + 1))
         with destination.open(f"{prefix}.bin") as data:
-            for ids, lengths in rounds:
+            for ids, lengths in buffers:
                 starts = np.cumulative_sum(lengths[:-1], dtype="<i8", include_initial=True)
                 positions.write((data.tell() + starts * dtype.itemsize).tobytes())
                 index.write(lengths.astype("<i4").tobytes())

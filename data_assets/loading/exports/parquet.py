@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 
-from data_assets.loading.exports.request import Request, Written
-from data_assets.loading.exports.tokens import TOKENIZER_FOLDER, copy_tokenizer, tokenizer_of
+from data_assets.loading.exports.job import TOKENIZER_FOLDER, ExportJob, Usage, copy_tokenizer, tokenizer_of
 from data_assets.loading.splits import documents_in
 from data_assets.pipeline.hardware import usable_cores
 from data_assets.store import tables
@@ -23,28 +22,28 @@ _MOST_THREADS = 4  # Each holds a chunk.
 _ROW_GROUP_BYTES = 8_000_000
 
 
-def write_parquet(request: Request) -> Written:
-    copy_tokenizer(request)
-    snapshot = request.snapshot
+def write_parquet(job: ExportJob) -> Usage:
+    copy_tokenizer(job)
+    snapshot = job.snapshot
     chunks = [
         (f"{shards.partition}/{number:05}.parquet", chunk, shard)
         for selection, shards in zip(snapshot.of("selection"), snapshot.manifests, strict=True)
         for number, (chunk, shard) in enumerate(zip(selection.parts, shards.parts, strict=True))
     ]
     with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
-        for written in threads.map(lambda entry: _write_chunk(request, *entry), chunks):
-            request.advance(written)
-    request.destination.write("README.md", _card(request).encode())
-    if not request.destination.folder:
-        files = {_split_name(split): request.destination.url(f"{split}/*/*.parquet") for split in request.splits}
-        return Written([f'datasets.load_dataset("parquet", data_files={files!r})'])
-    return Written([f"datasets.load_dataset({request.destination.url()!r})"])
+        for written in threads.map(lambda entry: _write_chunk(job, *entry), chunks):
+            job.advance(written)
+    job.destination.write("README.md", _card(job).encode())
+    if not job.destination.folder:
+        files = {_split_name(split): job.destination.url(f"{split}/*/*.parquet") for split in job.splits}
+        return Usage([f'datasets.load_dataset("parquet", data_files={files!r})'])
+    return Usage([f"datasets.load_dataset({job.destination.url()!r})"])
 
 
-def _write_chunk(request: Request, name: str, chunk: Part, shard: Part) -> int:
-    if not (splits := [split for split in request.splits if documents_in(shard, split)]):
+def _write_chunk(job: ExportJob, name: str, chunk: Part, shard: Part) -> int:
+    if not (splits := [split for split in job.splits if documents_in(shard, split)]):
         return 0
-    path = request.snapshot.path
+    path = job.snapshot.path
     omitted = path(chunk, "omitted") if "omitted" in chunk.files else None
     documents, tokens = (
         tables.read_kept(path(chunk, "documents"), omitted, _COLUMNS),
@@ -55,7 +54,7 @@ def _write_chunk(request: Request, name: str, chunk: Part, shard: Part) -> int:
     for split in splits:
         whole = documents_in(shard, split) == len(documents)
         rows = pa.table(documents if whole else documents.filter(pc.equal(documents["split"], split)))
-        with request.destination.open(f"{split}/{name}") as stream:
+        with job.destination.open(f"{split}/{name}") as stream:
             group = max(1, len(rows) * _ROW_GROUP_BYTES // max(rows.nbytes, _ROW_GROUP_BYTES))
             pq.write_table(rows, stream, group, use_dictionary=False, **tables.PARQUET_OPTIONS)
     return sum(documents_in(shard, split) for split in splits)
@@ -66,18 +65,18 @@ def _split_name(split: str) -> str:
     return re.sub(r"\W", "_", split)
 
 
-def _card(request: Request) -> str:
-    manifests, tokenizer = request.snapshot.manifests, tokenizer_of(request)
+def _card(job: ExportJob) -> str:
+    manifests, tokenizer = job.snapshot.manifests, tokenizer_of(job)
 
     def config(name: str, folder: str, splits: list[str]) -> dict[str, Any]:
         files = [{"split": _split_name(split), "path": f"{split}/{folder}/*.parquet"} for split in splits]
         # `datasets` keys its cache by these settings and the folder's name, and not by the files.
-        return {"config_name": name, "description": f"Export {request.fingerprint}", "data_files": files}
+        return {"config_name": name, "description": f"Export {job.fingerprint}", "data_files": files}
 
-    configs = [config("default", "*", list(request.splits))]
+    configs = [config("default", "*", list(job.splits))]
     rows = []
     for manifest in manifests:
-        splits = [split for split in request.splits if documents_in(manifest, split)]
+        splits = [split for split in job.splits if documents_in(manifest, split)]
         if splits and manifest.partition != "default":
             configs.append(config(str(manifest.partition), str(manifest.partition), splits))
         rows += [

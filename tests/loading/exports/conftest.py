@@ -1,7 +1,7 @@
 import fsspec
 import pytest
 
-from data_assets.loading.exports import shuffle
+from data_assets.loading.exports import job
 from tests.support.text import code, prose
 from tests.support.workspace import Workspace
 
@@ -22,9 +22,9 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _many_rounds(monkeypatch):
-    monkeypatch.setattr(shuffle, "_HAND_BYTES", 300)
-    monkeypatch.setattr(shuffle, "_ROUND_BYTES", 2500)
+def _many_buffers(monkeypatch):
+    monkeypatch.setattr(job, "_SLICE_BYTES", 300)
+    monkeypatch.setattr(job, "_BUFFER_BYTES", 2500)
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ _ACCELERATE_LOADERS = ("DataLoaderDispatcher.", "DataLoaderShard.")
 
 
 @dataclass(frozen=True)
-class Share:
+class Sharding:
     batch_size: int
     rank: int
     world_size: int
@@ -32,8 +32,8 @@ class Share:
         return self.batch_size * self.world_size
 
 
-def share_of(batch_size: int, rank: int | None, world_size: int | None, epochs: int | None) -> Share:
-    (own_rank, own_world_size), is_given = _place(), world_size is not None
+def sharding_of(batch_size: int, rank: int | None, world_size: int | None, epochs: int | None) -> Sharding:
+    (own_rank, own_world_size), is_given = _rank_and_world_size(), world_size is not None
     world_size = whole_number("world_size", own_world_size if world_size is None else world_size, 1)
     if rank is None and world_size not in (1, own_world_size):
         raise UserError(f"world_size={world_size} is not that of torch.distributed, so give rank= as well")
@@ -41,10 +41,10 @@ def share_of(batch_size: int, rank: int | None, world_size: int | None, epochs: 
     if rank >= world_size:
         raise UserError(f"rank must be below world_size, and they are {rank} and {world_size}")
     epochs = None if epochs is None else whole_number("epochs", epochs, 1)
-    return Share(whole_number("batch_size", batch_size, 1), rank, world_size, epochs, is_given)
+    return Sharding(whole_number("batch_size", batch_size, 1), rank, world_size, epochs, is_given)
 
 
-def _place() -> tuple[int, int]:
+def _rank_and_world_size() -> tuple[int, int]:
     """This process's rank and world size. `torchrun` names them before the process group exists."""
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
@@ -64,18 +64,18 @@ def called_by_accelerate() -> bool:
     )
 
 
-def require_single_sharding(share: Share) -> None:
+def require_single_sharding(sharding: Sharding) -> None:
     """The data must be divided among the ranks once: by the loader, or by Accelerate."""
-    if _place()[1] == 1:
+    if _rank_and_world_size()[1] == 1:
         return
-    if share.world_size == 1 and not share.is_given and not called_by_accelerate():
+    if sharding.world_size == 1 and not sharding.is_given and not called_by_accelerate():
         raise UserError(
             "this loader was made before torch.distributed was started, so every rank would read the same batches. "
             "Make it afterwards, or give rank= and world_size=. To read everything on one rank, give world_size=1."
         )
-    if share.world_size > 1 and called_by_accelerate():
+    if sharding.world_size > 1 and called_by_accelerate():
         raise UserError(
-            f"this loader gives each of {share.world_size} ranks its own batches, and Accelerate or Trainer would "
+            f"this loader gives each of {sharding.world_size} ranks its own batches, and Accelerate or Trainer would "
             "divide those again, so half of the rows or more would never be seen. Make the loader with world_size=1, "
             "or leave it out of accelerator.prepare()."
         )
@@ -89,7 +89,7 @@ def require_same_order(topic: str, order: dict[str, Any]) -> None:
     """
     if not (dist.is_available() and dist.is_initialized() and dist.group.WORLD):
         return
-    rank, world_size = _place()
+    rank, world_size = _rank_and_world_size()
     prefix = f"data_assets/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{topic}"
     own = json.dumps(order)
     with suppress(dist.DistError):  # The rank that serves the store may have finished.

@@ -9,10 +9,10 @@ from data_assets.errors import UserError
 from data_assets.loading.choices import tokenizer_name
 from data_assets.loading.exports.blt import write_blt
 from data_assets.loading.exports.destination import Destination
+from data_assets.loading.exports.job import ExportJob
 from data_assets.loading.exports.megatron import write_megatron
 from data_assets.loading.exports.nanotron import write_nanotron
 from data_assets.loading.exports.parquet import write_parquet
-from data_assets.loading.exports.request import Request
 from data_assets.loading.freshness import outdated
 from data_assets.loading.snapshot import open_snapshot
 from data_assets.loading.splits import documents_in, require_split, splits_of
@@ -23,7 +23,7 @@ _WRITERS = {"megatron": write_megatron, "nanotron": write_nanotron, "blt": write
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportResult:
     url: str
     size: int
     documents: dict[str, int]  # By split.
@@ -43,7 +43,7 @@ def export(
     seed: int = 0,
     warn: Callable[[str], object] = lambda _: None,
     progress: Callable[[int, int], object] = lambda *_: None,  # Documents just written, and all to be written.
-) -> Exported:
+) -> ExportResult:
     if format_name == "blt" and tokenizer:
         raise UserError("blt holds bytes, so it takes no --tokenizer")
     asset = "patches" if format_name == "blt" else f"shards/{tokenizer_name(store, tokenizer)}"
@@ -70,7 +70,7 @@ def export(
     }
     with destination.publishing(record):
         total = sum(documents.values())
-        written = _WRITERS[format_name](Request(snapshot, splits, destination, seed, lambda n: progress(n, total)))
-        record |= written.record
+        usage = _WRITERS[format_name](ExportJob(snapshot, splits, destination, seed, lambda n: progress(n, total)))
+        record |= usage.record
     left_out = [split for split in held if split not in splits]
-    return Exported(destination.url(), sum(destination.sizes.values()), documents, left_out, written.usage)
+    return ExportResult(destination.url(), sum(destination.sizes.values()), documents, left_out, usage.lines)
