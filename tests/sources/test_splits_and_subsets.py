@@ -1,7 +1,10 @@
+from unittest import mock
+
 import pytest
 from xxhash import xxh3_128_digest
 
 from data_assets.sources import chunking
+from data_assets.sources.splits import Splitter
 from tests.support.formats import encoded, tar, zipped
 from tests.support.text import jsonl, prose
 from tests.support.workspace import work_done
@@ -186,3 +189,10 @@ def test_chunks_keep_to_their_limits_in_documents_and_in_bytes(corpus, monkeypat
     corpus.write("data/a.jsonl", texts)
     assert corpus.source().rows("text") == texts
     assert [part.counts["documents"] for part in corpus.manifest("chunks[data]").parts] == [20_000, 3, 1, 1, 1]
+
+
+def test_a_build_that_put_files_in_other_splits_is_corrected(corpus):
+    with mock.patch.object(Splitter, "of_files", lambda _, paths, members: ["train"] * len(paths)):
+        with_files(corpus, *WIKI).source()
+    assert corpus.states()["raw[data]"].reason == "in another split: wiki.test.txt and 1 more"
+    assert dict(corpus.source().rows("text", "split")) == WIKI
