@@ -10,9 +10,12 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 BLOCK = 128
+# Not cuDNN, which makes a plan for each new shape: nearly every uncompiled batch has one.
+_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]  # Queries, keys, values and result are [tokens, heads, width].
 
@@ -33,7 +36,9 @@ def banded(positions: Tensor, window: int) -> Attend:
 
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         blocks = q.unflatten(0, (-1, BLOCK)).transpose(1, 2)
-        return functional.scaled_dot_product_attention(blocks, band(k), band(v), mask).transpose(1, 2).flatten(0, 1)
+        with sdpa_kernel(_BACKENDS):
+            result = functional.scaled_dot_product_attention(blocks, band(k), band(v), mask)
+        return result.transpose(1, 2).flatten(0, 1)
 
     return attend
 

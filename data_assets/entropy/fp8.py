@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 _FP8 = torch.float8_e4m3fn
 _LARGEST = torch.finfo(_FP8).max
@@ -19,7 +20,17 @@ class Fp8Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         narrow, scale = _quantize(x)
-        return torch._scaled_mm(narrow, self.weight.T, scale, self.scale, out_dtype=x.dtype, use_fast_accum=True)
+        if not x.is_cuda:  # The same rounding, for tests: on the CPU, torch has no product with a scale for each row.
+            return (narrow.float() @ self.weight.T.float() * scale * self.scale).to(x.dtype)
+        product: Tensor = _scaled_product(narrow, self.weight.T, scale, self.scale, x.dtype)
+        return product
+
+
+# In torch 2.11, Dynamo cannot trace `scaled_mm` itself.
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _scaled_product(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, dtype: torch.dtype) -> Tensor:
+    rows = functional.ScalingType.RowWise
+    return functional.scaled_mm(a, b, a_scale, rows, b_scale, rows, output_dtype=dtype, use_fast_accum=True)
 
 
 def _quantize(rows: Tensor) -> tuple[Tensor, Tensor]:

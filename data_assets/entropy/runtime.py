@@ -3,6 +3,8 @@
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor
 
 from data_assets.entropy import attention
 from data_assets.entropy.packing import Packed
+from data_assets.entropy.probe import gpu_error, is_out_of_memory
 from data_assets.entropy.sizes import SEGMENT
 from data_assets.errors import TransientError, UserError
 
@@ -38,11 +41,9 @@ class Runtime:
 
     def after(self, error: Exception, least_tokens: int = SEGMENT) -> "Runtime":
         """What to try next. An error that nothing would help is raised again."""
-        if isinstance(getattr(error, "inner_exception", error), torch.OutOfMemoryError):
+        if is_out_of_memory(error):
             if self.batch_tokens <= least_tokens:
-                raise TransientError(
-                    f"the GPU has no room for even {least_tokens:,} tokens. Free its memory, or use a smaller model."
-                ) from None
+                raise _no_room(f"even {least_tokens:,} tokens") from None
             return replace(self, batch_tokens=max(self.batch_tokens // 2, least_tokens))
         if not self.compiled:
             raise error
@@ -52,20 +53,53 @@ class Runtime:
         return self.uncompiled()
 
 
+@contextmanager
+def memory_for(what: str) -> Iterator[None]:
+    """For work that has no batch to halve. Memory may be free on the next try, so the error is a transient one."""
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise _no_room(what) from None
+        raise
+
+
+def _no_room(what: str) -> TransientError:
+    return TransientError(f"the GPU has no room for {what}. Free its memory, or use a smaller model.")
+
+
+@contextmanager
+def tf32() -> Iterator[None]:
+    """Float32 products on the tensor cores. The setting is the whole process's, so it is put back."""
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before
+
+
 def choose_runtime(precision: str = "auto", device: str | None = None) -> Runtime:
     """By default torch's current GPU, or else the CPU. A build gives each GPU a process of its own."""
-    chosen = _named_device(device) if device is not None else "cuda" if torch.cuda.is_available() else "cpu"
+    chosen = _default_device() if device is None else _named_device(device)
     capability = None if chosen == "cpu" else torch.cuda.get_device_capability(chosen)
     if precision == "fp8" and (capability or (0, 0)) < (8, 9):
         raise UserError("entropy: precision fp8 needs a GPU of compute capability 8.9 or more, such as an H100")
     if capability is None:
-        if device is None and os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1"):
-            warnings.warn("torch cannot use the GPU that this process was given, so the CPU is used", stacklevel=2)
         return Runtime()
     modern = capability >= (8, 0)  # Earlier cards have no bf16, and Triton does not support them.
     dtype = torch.float32 if precision == "float32" else torch.bfloat16 if modern else torch.float16
     runtime = Runtime(chosen, dtype, True, _GPU_BATCH_TOKENS, precision == "fp8")
     return runtime if modern else runtime.uncompiled()
+
+
+def _default_device() -> str:
+    if not torch.cuda.is_available() and os.environ.get("CUDA_VISIBLE_DEVICES", "") in ("", "-1"):
+        return "cpu"
+    if error := gpu_error():
+        warnings.warn(f"the entropy model runs on the CPU, because torch cannot use the GPU: {error}", stacklevel=3)
+        return "cpu"
+    return "cuda"
 
 
 def _named_device(device: str) -> str:
@@ -74,4 +108,6 @@ def _named_device(device: str) -> str:
         raise UserError(f'device must be "cpu", "cuda" or "cuda:N", not {name!r}')
     if name != "cpu" and int(match[1] or 0) >= (count := torch.cuda.device_count()):
         raise UserError(f"there is no device {name}: torch sees {count} GPUs")
+    if name != "cpu" and (error := gpu_error(name)):
+        raise UserError(f"torch cannot use the device {name}: {error}")
     return name

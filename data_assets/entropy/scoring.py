@@ -6,28 +6,32 @@ packs the next batch and writes the last while the device works on this one. Onl
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from data_assets.entropy.attention import BLOCK, Attend
+from data_assets.entropy.attention import BLOCK
 from data_assets.entropy.fp8 import Fp8Linear
 from data_assets.entropy.models import Weights
 from data_assets.entropy.packing import Packed, TokenStream
-from data_assets.entropy.runtime import Runtime
+from data_assets.entropy.runtime import Runtime, memory_for, tf32
 from data_assets.entropy.sizes import SEGMENT, Shape
 from data_assets.entropy.tokens import EOS, Offsets, Text
-from data_assets.entropy.transformer import MATRICES, Transformer
+from data_assets.entropy.transformer import MATRICES, RunBlock, Transformer, compiled_block, plain_block
 
 _BATCHES_AHEAD = 2
 _MOST_COMPILED_ERROR = 0.25  # Mean, in nats. Rounding gives far less, and a wrong kernel far more.
 
 
-def _entropies(model: Transformer, tokens: Tensor, positions: Tensor, attend: Attend, dtype: torch.dtype) -> Tensor:
-    logs = model(tokens, positions, attend, dtype).log_softmax(1)
+def _entropies(model: Transformer, tokens: Tensor, positions: Tensor, runtime: Runtime, run_block: RunBlock) -> Tensor:
+    hidden = model.hidden(tokens, positions, runtime.attention(positions, model.shape.window), runtime.dtype, run_block)
+    # TF32 rounds less than the blocks did. It stays out of the compiled code, whose guards include the setting.
+    with tf32() if runtime.compiled and runtime.dtype != torch.float32 else nullcontext():
+        logs = model.output(hidden).log_softmax(1)
     # `abs` and not a minus, which would make -0 of a certain prediction.
     entropies: Tensor = (logs.exp() * logs).sum(1).abs().to(torch.float16)
     return entropies
@@ -43,8 +47,9 @@ class TransformerScorer:
             for name in MATRICES:
                 linear = getattr(block, name)
                 setattr(block, name, Fp8Linear(linear.weight) if runtime.fp8 else linear.to(runtime.dtype))
-        self._model.to(runtime.device)
-        self._compiled: Callable[..., Tensor] | None = None
+        with memory_for("the entropy model"):
+            self._model.to(runtime.device)
+        self._compiled: RunBlock | None = None
 
     def entropies(self, text: Text, offsets: Offsets) -> NDArray[np.float16]:
         return np.concatenate([np.empty(0, np.float16), *self.pieces(text, offsets)])
@@ -70,6 +75,7 @@ class TransformerScorer:
             yield collect()
 
     @torch.no_grad()
+    @memory_for("evaluating the entropy model")  # Its batches are the smallest already.
     def bits_per_byte(self, text: Text, offsets: Offsets) -> float:
         """The mean cost of each byte and each document's end."""
         stream, runtime = TokenStream(text, offsets), self.runtime.uncompiled()
@@ -104,19 +110,12 @@ class TransformerScorer:
 
     def _score(self, packed: Packed, runtime: Runtime) -> Tensor:
         tokens, positions = map(runtime.send, packed)
-        arguments = (
-            self._model,
-            tokens,
-            positions,
-            runtime.attention(positions, self._model.shape.window),
-            runtime.dtype,
-        )
         if not runtime.compiled:
-            return _entropies(*arguments)
+            return _entropies(self._model, tokens, positions, runtime, plain_block)
+        compiled = self._compiled or compiled_block()
+        values = _entropies(self._model, tokens, positions, runtime, compiled)
         if self._compiled:
-            return self._compiled(*arguments)
-        compiled = torch.compile(_entropies, dynamic=False, fullgraph=True)
-        values = compiled(*arguments)
+            return values
         # The compiler writes new kernels for each kind of card, so its first answer is held against the plain one.
         plain = self._score(packed[:, :SEGMENT], runtime.uncompiled())
         if not (error := float((values[:SEGMENT].float() - plain).abs().mean())) < _MOST_COMPILED_ERROR:

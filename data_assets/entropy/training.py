@@ -16,20 +16,24 @@ from data_assets.entropy.attention import Attend
 from data_assets.entropy.models import Progress, Weights, unwatched
 from data_assets.entropy.muon import Muon
 from data_assets.entropy.packing import Packed, TokenStream
-from data_assets.entropy.runtime import Runtime
+from data_assets.entropy.runtime import Runtime, memory_for
 from data_assets.entropy.sizes import Schedule, Shape
 from data_assets.entropy.tokens import Column, join_columns
-from data_assets.entropy.transformer import Transformer, as_arrays
+from data_assets.entropy.transformer import RunBlock, Transformer, as_arrays, compiled_block, plain_block
 from data_assets.errors import UserError
 
-CHECKPOINT_SECONDS = 30
+CHECKPOINT_SECONDS = 30  # At least, between two.
+CHECKPOINT_SHARE = 0.02  # Of the time, at most: a checkpoint of the `blt` size is 800 MB.
 _CURVE_POINTS = 100
 _WARMUP_SHARE, _DECAY_SHARE = 0.02, 0.6
 _WEIGHT_DECAY = 0.1
 
 
-def _loss(model: Transformer, tokens: Tensor, positions: Tensor, targets: Tensor, attend: Attend) -> Tensor:
-    return torch.nn.functional.cross_entropy(model(tokens, positions, attend), targets.long())
+def _loss(
+    model: Transformer, tokens: Tensor, positions: Tensor, targets: Tensor, attend: Attend, run_block: RunBlock
+) -> Tensor:
+    logits = model(tokens, positions, attend, torch.float32, run_block)  # Autocast narrows the products.
+    return torch.nn.functional.cross_entropy(logits, targets.long())
 
 
 class Trainer:
@@ -38,7 +42,7 @@ class Trainer:
         self._stream = TokenStream(*column)
         if (copies := schedule.seq_len // len(self._stream) + 1) > 1:
             self._stream = TokenStream(*join_columns([column] * copies))
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]), memory_for("the entropy model"):
             torch.default_generator.manual_seed(seed)
             self._model = model = Transformer(shape).to(runtime.device)
         matrices = [weight for weight in model.layers.parameters() if weight.dim() == 2]
@@ -48,15 +52,16 @@ class Trainer:
             torch.optim.AdamW(others, 0, betas=(0.9, 0.95), weight_decay=0),
         ]
         self._scaler = torch.amp.GradScaler(runtime.device, enabled=runtime.dtype == torch.float16)
-        self._compiled_loss = torch.compile(_loss, dynamic=False, fullgraph=True) if runtime.compiled else _loss
+        self._compiled = compiled_block() if runtime.compiled else plain_block
         self._step = 0
         self.curve: list[list[float]] = []  # Steps done, and the mean bits per byte since the point before.
 
+    @memory_for("training the entropy model")  # The optimizers' state; a batch is halved first.
     def train(self, checkpoint: Path | None = None, progress: Progress = unwatched) -> Weights:
         """Go on from the checkpoint if there is one, and keep it up to date."""
         if checkpoint and checkpoint.exists():
             self._restore(checkpoint)
-        steps, saved = self._schedule.steps, time.monotonic()
+        steps, due = self._schedule.steps, time.monotonic() + CHECKPOINT_SECONDS
         losses = []
         while self._step < steps:
             losses.append(self._take_step())
@@ -66,9 +71,9 @@ class Trainer:
             if self._step % -(-steps // _CURVE_POINTS) == 0 or self._step == steps:
                 self._note(losses)
                 losses = []
-            if checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
+            if checkpoint and (began := time.monotonic()) > due:
                 self._save(checkpoint)
-                saved = time.monotonic()
+                due = began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE)
         return as_arrays(self._model.stored())
 
     def _note(self, losses: list[Tensor]) -> None:
@@ -100,14 +105,13 @@ class Trainer:
         """The mean loss, over as many passes as the device's memory calls for."""
         runtime, losses = self.runtime, []
         at_once = max(runtime.batch_tokens // self._schedule.seq_len, 1)
+        run_block = self._compiled if runtime.compiled else plain_block
         self._model.zero_grad()
         for first in range(0, len(rows), at_once):
             tokens, positions, targets = map(runtime.send, np.concatenate(rows[first : first + at_once], axis=1))
             attend = runtime.attention(positions, self._model.shape.window)
             with torch.autocast(runtime.device, runtime.dtype, enabled=runtime.dtype != torch.float32):
-                loss = (self._compiled_loss if runtime.compiled else _loss)(
-                    self._model, tokens, positions, targets, attend
-                )
+                loss = _loss(self._model, tokens, positions, targets, attend, run_block)
             loss = loss * (len(tokens) / self._schedule.step_tokens)
             self._scaler.scale(loss).backward()
             losses.append(loss.detach())

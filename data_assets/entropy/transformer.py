@@ -4,7 +4,8 @@ Its input is one packed row of tokens. The residual stream, the norms and the ou
 type of the blocks' matrices.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +51,18 @@ def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.addcmul(halves * cos, halves.flip(2), sin).to(heads.dtype).flatten(2)
 
 
+RunBlock = Callable[[Block, Tensor, Tensor, Tensor, Attend, torch.dtype], Tensor]
+
+
+def plain_block(block: Block, x: Tensor, cos: Tensor, sin: Tensor, attend: Attend, dtype: torch.dtype) -> Tensor:
+    return block.forward(x, cos, sin, attend, dtype)
+
+
+def compiled_block() -> RunBlock:
+    """The weights are the graph's inputs, so one trace serves every layer."""
+    return torch.compile(plain_block, dynamic=False, fullgraph=True)
+
+
 class Transformer(nn.Module):
     angles: Tensor
 
@@ -65,14 +78,23 @@ class Transformer(nn.Module):
         cos, sin = angles.cos(), angles.sin()
         self.register_buffer("angles", torch.stack([torch.cat([cos, cos], 2), torch.cat([-sin, sin], 2)]), False)
 
-    def forward(self, tokens: Tensor, positions: Tensor, attend: Attend, dtype: torch.dtype = torch.float32) -> Tensor:
+    def forward(
+        self, tokens: Tensor, positions: Tensor, attend: Attend, dtype: torch.dtype, run_block: RunBlock = plain_block
+    ) -> Tensor:
         """The logits for the token after each."""
+        logits: Tensor = self.output(self.hidden(tokens, positions, attend, dtype, run_block))
+        return logits.float()
+
+    def hidden(
+        self, tokens: Tensor, positions: Tensor, attend: Attend, dtype: torch.dtype, run_block: RunBlock
+    ) -> Tensor:
+        """What the output matrix is applied to."""
         x = self.tok_embeddings(tokens)
         cos, sin = self.angles[:, positions]
         for block in self.layers:
-            x = block(x, cos, sin, attend, dtype)
-        logits: Tensor = self.output(self.norm(x))
-        return logits.float()
+            x = run_block(cast(Block, block), x, cos, sin, attend, dtype)
+        normed: Tensor = self.norm(x)
+        return normed
 
     def stored(self) -> dict[str, Tensor]:
         """The weights under the names, and in the layout, of the released model."""

@@ -1,5 +1,7 @@
 import math
 from dataclasses import replace
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from data_assets.entropy.scoring import TransformerScorer
 from data_assets.entropy.sizes import SEGMENT, SIZES, Shape
 from data_assets.entropy.tokens import byte_tokens, column_of
 from data_assets.entropy.transformer import Transformer, as_arrays
-from data_assets.errors import UserError
+from data_assets.errors import TransientError, UserError
 from tests.entropy.checkpoints import blt_entropies
 from tests.entropy.oracles import ODD_DOCUMENTS, tokens_of
 from tests.support.text import code, prose
@@ -141,7 +143,7 @@ def test_the_batch_shrinks_until_it_fits_in_memory(stored, expected, monkeypatch
         assert scorer.runtime.batch_tokens == room
 
 
-@pytest.mark.parametrize("compiled", [lambda *_: 1 / 0, lambda _, tokens, *rest: torch.zeros(len(tokens))])
+@pytest.mark.parametrize("compiled", [lambda *_: 1 / 0, lambda _, x, *rest: torch.zeros_like(x)])
 def test_a_compiler_that_fails_or_is_wrong_gives_way_to_the_plain_path(stored, expected, monkeypatch, compiled):
     monkeypatch.setattr(torch, "compile", lambda *_, **__: compiled)
     with pytest.warns(UserWarning, match="runs uncompiled"):
@@ -155,9 +157,71 @@ def test_a_compiler_that_fails_or_is_wrong_gives_way_to_the_plain_path(stored, e
 def test_each_card_gets_a_type_that_it_has(monkeypatch, capability, dtype, compiled):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr("data_assets.entropy.runtime.gpu_error", lambda *_: None)
     assert (choose_runtime().dtype, choose_runtime().compiled) == (dtype, compiled)
     with pytest.raises(UserError, match="fp8 needs a GPU"):
         choose_runtime("fp8")
+
+
+def test_a_card_that_torch_has_no_kernels_for_is_not_used(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", mock.Mock(side_effect=RuntimeError("CUDA error: no kernel image is available")))
+    with pytest.warns(UserWarning, match="runs on the CPU.*no kernel image"):
+        assert choose_runtime() == Runtime()
+    with pytest.raises(UserError, match=r"cannot use the device cuda:0.*no kernel image"):
+        choose_runtime(device="cuda:0")
+
+
+@pytest.mark.parametrize("method", ["to", "hidden"], ids=["loading", "evaluating"])
+@pytest.mark.parametrize(
+    ("error", "raised"),
+    [
+        (torch.OutOfMemoryError(), TransientError),
+        (RuntimeError("CUDA error: out of memory"), TransientError),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"), TransientError),
+        (RuntimeError("CUDA error: an illegal memory access was encountered"), RuntimeError),
+    ],
+)
+def test_only_a_lack_of_memory_is_a_transient_error(stored, monkeypatch, method, error, raised):
+    monkeypatch.setattr(Transformer, method, mock.Mock(side_effect=error))
+    with pytest.raises(raised):
+        TransformerScorer(*stored, Runtime()).bits_per_byte(*COLUMN)
+
+
+def test_uncompiled_attention_keeps_cudnn_from_planning_for_each_shape(stored, monkeypatch):
+    allowed, real = [], torch.nn.functional.scaled_dot_product_attention
+
+    def attend(*arguments):
+        allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+        return real(*arguments)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attend)
+    TransformerScorer(*stored, Runtime()).entropies(*column_of([b"abc"]))
+    assert allowed == [False, False]
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_one_block_is_traced_for_all_layers_and_batches_and_only_the_output_has_tf32(stored, expected, monkeypatch):
+    graphs, settings = [], {"blocks": set(), "output": set()}
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return lambda *values: settings["blocks"].add(torch.backends.cuda.matmul.fp32_precision) or graph(*values)
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    monkeypatch.setattr(attention, "flex", attention.banded)  # Unfused FlexAttention is quadratic.
+    before = torch.backends.cuda.matmul.fp32_precision
+    scorer = TransformerScorer(*stored, Runtime(dtype=torch.bfloat16, compiled=True))
+    scorer._model.output.register_forward_hook(
+        lambda *_: settings["output"].add(torch.backends.cuda.matmul.fp32_precision)
+    )
+    assert np.abs(scorer.entropies(*COLUMN) - expected).mean() < 0.05
+    (graph,) = graphs
+    assert sum(node.target is torch.nn.functional.linear for node in graph.graph.nodes) == 4
+    assert settings == {"blocks": {before}, "output": {before, "tf32"}}
+    assert torch.backends.cuda.matmul.fp32_precision == before
 
 
 def test_the_blt_size_has_the_released_models_parameters():

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from data_assets.entropy.scoring import TransformerScorer
 from data_assets.entropy.sizes import Schedule, Shape
 from data_assets.entropy.tokens import column_of
 from data_assets.entropy.training import Trainer
-from data_assets.errors import UserError
+from data_assets.errors import TransientError, UserError
 from tests.support.text import code
 
 torch.set_num_threads(1)
@@ -44,12 +45,34 @@ def test_a_run_that_is_stopped_and_resumed_ends_with_the_same_weights(tmp_path, 
             raise KeyboardInterrupt
 
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(training, "CHECKPOINT_SHARE", float("inf"))
     runtime, shares = Runtime(dtype=dtype), []
     with pytest.raises(KeyboardInterrupt):
         trainer(runtime, batch_size=1).train(tmp_path / "run", stop)
     resumed, unbroken = trainer(runtime, batch_size=1), trainer(runtime, batch_size=1)
     np.testing.assert_equal(resumed.train(tmp_path / "run", shares.append), unbroken.train())
     assert (shares[0], resumed.curve) == (5 / 8, unbroken.curve)
+
+
+@pytest.mark.parametrize(("save_seconds", "saves"), [(0.1, range(18, 21)), (4, range(3, 4))])
+def test_checkpoints_take_a_small_share_of_the_time(tmp_path, monkeypatch, save_seconds, saves):
+    spent = {"steps": [], "saves": []}
+    monkeypatch.setattr(training, "time", SimpleNamespace(monotonic=lambda: sum(map(sum, spent.values()))))
+    monkeypatch.setattr(Trainer, "_save", lambda *_: spent["saves"].append(save_seconds))
+    trainer(steps=60, batch_size=1).train(tmp_path / "run", lambda _: spent["steps"].append(10.1))
+    assert len(spent["saves"]) in saves
+    assert sum(spent["saves"]) < 0.025 * sum(spent["steps"])
+
+
+@pytest.mark.parametrize("place", ["transformer.Transformer.to", "muon.Muon.step"])
+def test_no_memory_for_the_model_or_its_optimizer_is_a_transient_error(monkeypatch, place):
+    monkeypatch.setattr(f"data_assets.entropy.{place}", lambda *_: run_out_of_memory())
+    with pytest.raises(TransientError, match="the GPU has no room for"):
+        trainer().train()
+
+
+def run_out_of_memory():
+    raise torch.OutOfMemoryError
 
 
 def test_short_memory_splits_a_step_without_changing_it(monkeypatch):
@@ -77,6 +100,7 @@ def test_mixed_precision_follows_float32():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:the entropy model runs uncompiled")
 def test_the_traced_flexattention_step_follows_the_plain_one(monkeypatch):
+    torch.compiler.reset()
     # torch has no kernel for this backward pass on the CPU, but it can trace it and run it unfused.
     monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *_: None)
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
