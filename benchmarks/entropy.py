@@ -1,6 +1,6 @@
 """The n-gram model, calibration and patching: `python -m benchmarks.entropy CORPUS [--large CORPUS10]`.
 
-`benchmarks.entropy_gpu` times the transformer.
+`benchmarks.gpu_check` times the transformer.
 """
 
 import json
@@ -69,7 +69,6 @@ def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--train-seconds", type=float, default=30, help="for the transformer that is compared with")
-    parser.add_argument("--save-transformer", type=Path, help="for `benchmarks.entropy_gpu --model`")
     arguments = parser.parse_args()
     if {"kernels", "agreement"} & {*arguments.only}:
         from benchmarks import entropy_models as models  # Not above: each worker of a build imports this module.
@@ -79,7 +78,7 @@ def main() -> None:
         if "kernels" in arguments.only:
             models.kernels(model, unseen)
         if "agreement" in arguments.only:
-            models.agreement(model, fitted, unseen, arguments.train_seconds, arguments.save_transformer)
+            models.agreement(model, fitted, unseen, arguments.train_seconds)
     if "stages" in arguments.only:
         stages(arguments.corpus, RULES)
     if arguments.large:

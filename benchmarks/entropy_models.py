@@ -1,5 +1,7 @@
 """The parts of `benchmarks.entropy` that run in memory: the n-gram model, patching, and a transformer to compare."""
 
+import io
+import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,13 +10,13 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import torch
 
-from benchmarks.entropy_gpu import Entropies, boundary_f1, first_megabytes, read_documents
+from benchmarks.gpu_check import Entropies, boundary_f1
 from benchmarks.harness import print_header, print_row, timed
 from data_assets.entropy.calibration import Scored, calibrate, mean_size
 from data_assets.entropy.lookup import LookupTable
-from data_assets.entropy.models import save_transformer
 from data_assets.entropy.ngram import NgramModel, fit_ngram
 from data_assets.entropy.rules import PatchRule, patch_lengths
 from data_assets.entropy.runtime import choose_runtime
@@ -24,6 +26,21 @@ from data_assets.entropy.tokens import Column, column_of, token_offsets
 from data_assets.entropy.training import Trainer
 from data_assets.pipeline.hardware import usable_cores
 from data_assets.slicing import row_ranges
+
+
+def read_documents(corpus: Path) -> list[bytes]:
+    """Every document of the `.jsonl.zst` files below a folder, shuffled."""
+    documents = []
+    for file in sorted(corpus.rglob("*.jsonl.zst")):
+        with io.BufferedReader(pa.input_stream(file), 1 << 20) as lines:
+            documents += [row.get("text", row.get("content")).encode() for row in map(json.loads, lines)]
+    return [documents[index] for index in np.random.default_rng(0).permutation(len(documents))]
+
+
+def first_megabytes(documents: list[bytes], megabytes: float) -> Column:
+    """Whole documents, but for the last."""
+    text, offsets = column_of(documents[: np.searchsorted(np.cumsum([*map(len, documents)]), megabytes * 1e6) + 1])
+    return text[: int(megabytes * 1e6)], offsets.clip(max=int(megabytes * 1e6))
 
 
 def calibrated(column: Column, entropies: Entropies, size: float = 4.5) -> PatchRule:
@@ -80,14 +97,12 @@ def kernels(model: NgramModel, documents: list[bytes]) -> None:
         print_row(name, scoring, patching, one_at_a_time(column, entropies, rule.threshold))
 
 
-def agreement(model: NgramModel, fitted: Column, unseen: list[bytes], seconds: float, save: Path | None) -> None:
+def agreement(model: NgramModel, fitted: Column, unseen: list[bytes], seconds: float) -> None:
     size, runtime = SIZES["tiny"], choose_runtime()
     for steps in (1, 10):  # The first warms up.
         spent, _ = timed(Trainer(fitted, size.shape, replace(size.schedule, steps=steps), 0, runtime).train)
     schedule = replace(size.schedule, steps=int(seconds / spent * steps) + 1)
     spent, weights = timed(Trainer(fitted, size.shape, schedule, 0, runtime).train)
-    if save:
-        save_transformer(size.shape, weights, save)
     scorer, column = TransformerScorer(size.shape, weights, runtime), column_of([each[:3000] for each in unseen[:100]])
     theirs, ours = scorer.entropies(*column), LookupTable(model.table()).entropies(*column)
     print_header([f"On {len(column[0]):,} unseen bytes", "Bits per byte"])
