@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALLED_DEV := .venv/.installed-dev
+GPU_NODE := .venv/gpu-node
 
-.PHONY: demo ui install test test-slow test-kills lint peers
+.PHONY: demo ui install test test-slow test-gpu-node test-kills lint peers
 
 demo: $(INSTALLED)
 	$(BIN)/data-assets demo demo
@@ -19,6 +20,11 @@ test: $(INSTALLED_DEV)
 test-slow: $(INSTALLED_DEV)
 	$(BIN)/pytest -m slow
 
+# The entropy models with a bare GPU node's packages, and their CUDA kernels. It needs no GPU.
+test-gpu-node: $(GPU_NODE)/.installed
+	$(GPU_NODE)/bin/pytest tests/entropy -m "not slow"
+	REQUIRE_KERNELS=1 $(GPU_NODE)/bin/pytest tests/entropy/test_kernels.py
+
 test-kills: $(INSTALLED_DEV)
 	KILLS=100 $(BIN)/pytest -n 2 tests/durability/test_kills.py
 
@@ -33,6 +39,13 @@ peers: $(INSTALLED_DEV)
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .peers \
 		tokenizers==1.0.1 gigatoken==0.10.0 awkward awkward-cpp \
 		litdata==0.2.78 lightning-utilities obstore tifffile pillow
+
+# A CUDA build of the oldest torch that is supported: 5 GB. `transformers` is the tests' oracle.
+$(GPU_NODE)/.installed: constraints.txt
+	$(PYTHON) -m venv $(GPU_NODE)
+	$(GPU_NODE)/bin/python -m pip install --quiet torch==2.11.0 transformers==5.17.0 \
+		$$(grep -E '^(numba|numpy|pyarrow|pytest|safetensors)==' constraints.txt)
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
