@@ -111,15 +111,19 @@ def _even_marks(size: int, bounds: Offsets) -> Marks:
     return marks
 
 
-def _measure(marks: Marks, bounds: Offsets, include_next_token: bool) -> tuple[NDArray[np.int64], Offsets]:
+def _measure(marks: Marks, bounds: Offsets, include_next_token: bool) -> tuple[NDArray[np.int32], Offsets]:
     if include_next_token:
         marks, bounds = np.insert(marks, bounds[1:], True), bounds + np.arange(len(bounds))
     marks[bounds[1:] - 1] = True
-    ends = np.flatnonzero(marks)
-    sizes = np.empty_like(ends)
-    sizes[0] = ends[0] + 1
-    np.subtract(ends[1:], ends[:-1], out=sizes[1:])
-    return sizes, np.searchsorted(ends, bounds)
+    sizes = np.empty(np.count_nonzero(marks), np.int32)
+    offsets, filled, last = np.zeros(len(bounds), np.int64), 0, -1
+    for start in range(0, len(marks), 4 * _SLICE_TOKENS):  # One document may have 100 million patches.
+        if len(ends := np.flatnonzero(marks[start : start + 4 * _SLICE_TOKENS])):
+            offsets += np.searchsorted(ends, bounds - start)
+            sizes[filled] = start + ends[0] - last
+            sizes[filled + 1 : filled + len(ends)] = np.diff(ends)
+            filled, last = filled + len(ends), start + int(ends[-1])
+    return sizes, offsets
 
 
 def limit_lengths(sizes: NDArray[Any], most: int) -> tuple[NDArray[Any], Offsets]:

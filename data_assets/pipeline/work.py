@@ -34,6 +34,7 @@ Answer = list[Part] | Exception
 
 ATTEMPTS = 3  # For a job whose worker dies.
 _PROGRESS_SECONDS = 0.5
+_LARGE_UNIT_BYTES = 64_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +140,11 @@ def answer(job: Job) -> Answer:
         return error
     except Exception:
         return RuntimeError(traceback.format_exc())
+    finally:
+        if job.unit.size > _LARGE_UNIT_BYTES:
+            import pyarrow as pa
+
+            pa.default_memory_pool().release_unused()  # Or the next unit's arrays would come on top of it.
 
 
 def explain_os_error(error: OSError, store: Store) -> str:
