@@ -7,10 +7,11 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks import harness, shapes
-from data_assets.pipeline.build import Build
-from data_assets.pipeline.plan import make_plan
-from data_assets.pipeline.project import Project
-from data_assets.pipeline.workers import Workers, start_workers
+from data_assets.engine.build import Build
+from data_assets.engine.plan import make_plan
+from data_assets.engine.project import Project
+from data_assets.engine.workers import Workers, start_workers
+from data_assets.graph import open_project
 
 
 class Cost(NamedTuple):
@@ -38,12 +39,12 @@ def _engine_cost(project: Project, assets: list[str], workers: Workers) -> Cost:
 def stages(corpus: Path) -> tuple[float, dict[str, Cost]]:
     """Megabytes of text, and costs: one asset at a time with no checks, then all the checks on the finished work."""
     with harness.project(sources=harness.corpus_sources(corpus)) as config:
-        unchecked = Project(config)
+        unchecked = open_project(config)
         unchecked.checks = dict.fromkeys(unchecked.checks, [])  # noqa: RUF024
         workers = start_workers(unchecked.config.compute, unchecked.store)
         try:
-            costs = {asset: _engine_cost(unchecked, [asset], workers) for asset in unchecked.stages}
-            costs["checks"] = _engine_cost(Project(config), [], workers)
+            costs = {asset: _engine_cost(unchecked, [asset], workers) for asset in unchecked.assets}
+            costs["checks"] = _engine_cost(open_project(config), [], workers)
         finally:
             workers.close()
         return harness.text_bytes(config) / 1e6, costs

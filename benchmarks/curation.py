@@ -20,9 +20,9 @@ import msgspec
 from benchmarks import harness
 from benchmarks.harness import print_header, print_row
 from data_assets import open_store
-from data_assets.pipeline.build import Build
-from data_assets.pipeline.plan import make_plan
-from data_assets.pipeline.project import Project
+from data_assets.engine.build import Build
+from data_assets.engine.plan import make_plan
+from data_assets.graph import open_project
 
 QUIET = {"skip": ["few_empty", "few_garbled", "few_duplicates", "no_leakage", "few_dropped"]}
 NEAR = {"dedup": "near"}
@@ -30,7 +30,7 @@ NEAR = {"dedup": "near"}
 
 def build_here(config: str, *assets: str) -> None:
     def build() -> None:
-        project = Project(Path(config))
+        project = open_project(Path(config))
         with Build(project, make_plan(project, project.nodes(assets))) as outcomes:
             if failed := [outcome.state.reason for outcome in outcomes if outcome.state.condition == "failed"]:
                 sys.exit(failed[0])

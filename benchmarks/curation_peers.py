@@ -13,7 +13,7 @@ from datatrove.pipeline.readers import JsonlReader
 from datatrove.utils.word_tokenizers import WordTokenizer
 from xxhash import xxh64_intdigest
 
-from data_assets.pipeline.hardware import usable_cores
+from data_assets.machine import usable_cores
 from tests.curation.oracles import runs
 
 HAS_SPACY = bool(find_spec("spacy"))

@@ -13,27 +13,26 @@ from pathlib import Path
 import dagster as dg
 
 from benchmarks import harness
-from data_assets.orchestration.opening import open_instance
-from data_assets.orchestration.project_definitions import definitions_for
-from data_assets.orchestration.recording import record_build
-from data_assets.pipeline.build import Build
-from data_assets.pipeline.plan import make_plan
-from data_assets.pipeline.project import Project
+from data_assets.engine.build import Build
+from data_assets.engine.plan import make_plan
+from data_assets.graph import open_project
+from data_assets.orchestration import build_definitions
+from data_assets.orchestration.recording import open_instance, record_build
 
-_PREAMBLE = "import pathlib, sys\nfrom data_assets.pipeline.project import Project\nfile = pathlib.Path(sys.argv[1])\n"
+_PREAMBLE = "import pathlib, sys\nfrom data_assets.graph import open_project\nfile = pathlib.Path(sys.argv[1])\n"
 ENGINE = """
-from data_assets.pipeline.build import Build
-from data_assets.pipeline.plan import make_plan
-project = Project(file)
+from data_assets.engine.build import Build
+from data_assets.engine.plan import make_plan
+project = open_project(file)
 with Build(project, make_plan(project, project.nodes(partitions=sys.argv[2:]))) as build:
     assert all(outcome.state.condition == "fresh" for outcome in build)
 """
 # What the process of a run launched in the UI does.
 RUN = """
-from data_assets.orchestration.opening import open_instance
-from data_assets.orchestration.project_definitions import definitions_for
-with open_instance(Project(file)) as instance:
-    job = definitions_for(file).resolve_job_def("all_assets")
+from data_assets.orchestration.recording import open_instance
+from data_assets.orchestration import build_definitions
+with open_instance(open_project(file)) as instance:
+    job = build_definitions(file).resolve_job_def("all_assets")
     job.execute_in_process(instance=instance, partition_key=sys.argv[2])
 """
 
@@ -73,17 +72,13 @@ def one_partition(config: Path) -> None:
     harness.print_row("Nothing to do", *fresh)
 
 
-def recording(config: Path, settings: str | None) -> tuple[float, int]:
-    """Seconds to record a finished build in a new instance, plots included, and the number of events."""
-    project = Project(config)
+def recording(config: Path) -> tuple[float, int]:
+    """Seconds to record a finished build in a new instance, plots included, and the number of materializations."""
+    project = open_project(config)
     with Build(project, make_plan(project, project.nodes())) as build:
         outcomes = list(build)
     shutil.rmtree(project.store.dagster_home)
-    if settings:
-        project.store.dagster_home.mkdir()
-        (project.store.dagster_home / "dagster.yaml").write_text(settings)
-    events = sum(1 + len(outcome.state.manifest.verdicts) for outcome in outcomes if outcome.state.manifest)
-    return harness.timed(lambda: record_build(project, outcomes))[0], events
+    return harness.timed(lambda: record_build(project, outcomes))[0], len(outcomes)
 
 
 def sensor_tick(files: int) -> None:
@@ -95,8 +90,8 @@ def sensor_tick(files: int) -> None:
         time.sleep(2)  # Hashes of younger files are not remembered.
         harness.data_assets(config, "build", "--select", "raw")
         floor = harness.run("find", config.parent / "repo", "-size", "+9").seconds
-        sensor = definitions_for(config).resolve_sensor_def("build_changes")
-        with open_instance(Project(config)) as instance:
+        sensor = build_definitions(config).resolve_sensor_def("build_changes")
+        with open_instance(open_project(config)) as instance:
             for label in ("none changed", "one changed"):
                 seconds, _ = harness.timed(lambda: sensor(dg.build_sensor_context(instance=instance)))
                 harness.print_row(f"Sensor tick, {files:,} files, {label}", seconds, f"`find` with stat: {floor:.2f}")
@@ -116,13 +111,8 @@ def main() -> None:
             one_partition(config)
             harness.print_header(["Part", "Seconds", "Beside"])
             harness.print_row("Importing Dagster", harness.run(sys.executable, "-c", "import dagster").seconds, "")
-            seconds, events = recording(config, None)
-            beside = ""
-            if partitions < 20:
-                settings = (config.parent / "store/dagster/dagster.yaml").read_text().split("\n\n")
-                stock = "\n\n".join(section for section in settings if not section.startswith("instance_class"))
-                beside = f"with Dagster's own event log: {recording(config, stock)[0]:.2f}"
-            harness.print_row(f"Making an instance and recording {events:,} events", seconds, beside)
+            seconds, count = recording(config)
+            harness.print_row(f"Making an instance and recording {count:,} materializations", seconds, "")
     if arguments.files:
         sensor_tick(arguments.files)
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from benchmarks import harness
 from benchmarks.harness import print_header, print_row
-from data_assets.pipeline.build import Build
-from data_assets.pipeline.plan import make_plan
-from data_assets.pipeline.project import Project
-from data_assets.pipeline.workers import Workers
-from data_assets.pipeline.workers.local import LocalWorkers
+from data_assets.engine.build import Build
+from data_assets.engine.plan import make_plan
+from data_assets.engine.workers import Workers
+from data_assets.engine.workers.local import LocalWorkers
+from data_assets.graph import open_project
 from data_assets.store.manifests import Manifest
 
 RULES: list[dict[str, Any]] = [
@@ -32,7 +32,7 @@ RULES: list[dict[str, Any]] = [
 
 def build(config: Path, asset: str, workers: Workers | None = None) -> tuple[float, list[Manifest]]:
     """Seconds for the engine, with hashing, syncing and checks; and the asset's manifests."""
-    project, started = Project(config), time.perf_counter()
+    project, started = open_project(config), time.perf_counter()
     with Build(project, make_plan(project, project.nodes([asset])), workers=workers) as running:
         states = {outcome.node: outcome.state for outcome in running}
     if failed := [state.reason for state in states.values() if state.condition != "fresh"]:

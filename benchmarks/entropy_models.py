@@ -15,16 +15,15 @@ import torch
 
 from benchmarks.gpu_check import Entropies, boundary_f1
 from benchmarks.harness import print_header, print_row, timed
-from data_assets.entropy.calibration import Scored, calibrate, mean_size
 from data_assets.entropy.lookup import LookupTable
 from data_assets.entropy.ngram import NgramModel, fit_ngram
-from data_assets.entropy.rules import PatchRule, patch_lengths
+from data_assets.entropy.rules import PatchRule, Scored, calibrate, mean_size, patch_lengths
 from data_assets.entropy.runtime import choose_runtime
 from data_assets.entropy.scoring import TransformerScorer
 from data_assets.entropy.sizes import SIZES
 from data_assets.entropy.tokens import Column, column_of, token_offsets
 from data_assets.entropy.training import Trainer
-from data_assets.pipeline.hardware import usable_cores
+from data_assets.machine import usable_cores
 from data_assets.slicing import row_ranges
 
 

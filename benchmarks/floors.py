@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import peers
-from data_assets.pipeline.hardware import ONE_THREAD, usable_cores
+from data_assets.machine import ONE_THREAD, usable_cores
 
 Plan = dict[str, Any]
 FLOORS: dict[str, Callable[[Plan], object]] = {}

@@ -27,17 +27,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from data_assets.entropy.attention import banded
-from data_assets.entropy.calibration import Scored, calibrate
 from data_assets.entropy.models import Weights, read_model, save_transformer
 from data_assets.entropy.packing import TokenStream
-from data_assets.entropy.probe import gpu_error
-from data_assets.entropy.rules import PatchRule, patch_lengths
+from data_assets.entropy.rules import PatchRule, Scored, calibrate, patch_lengths
 from data_assets.entropy.runtime import Runtime, choose_runtime
 from data_assets.entropy.scoring import TransformerScorer
 from data_assets.entropy.sizes import SEGMENT, SIZES, Schedule, Shape
 from data_assets.entropy.tokens import VOCAB_SIZE, Column, Offsets, Text, column_of, token_offsets
 from data_assets.entropy.training import Trainer
 from data_assets.entropy.transformer import Transformer
+from data_assets.gpu_probe import gpu_error
 
 Entropies = NDArray[np.float16]
 Score = Callable[[Text, Offsets], Iterator[Entropies]]

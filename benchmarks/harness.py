@@ -18,7 +18,7 @@ import msgspec
 import psutil
 import pyarrow as pa
 
-from data_assets.cli.environment import silence_telemetry
+from data_assets.machine import silence_telemetry
 
 Result = TypeVar("Result")
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from benchmarks import harness, shapes
 from data_assets import open_store
-from data_assets.pipeline.project import Project
+from data_assets.graph import open_project
 from data_assets.store.refs import Node
 
 COMMAND, DAGSTER, PYTHON = "command", "Dagster", "Python"
@@ -28,17 +28,17 @@ QUERY = "SELECT partition, count(*), sum(length) FROM shards GROUP BY ALL"
 
 _MATERIALIZE = """
 import pathlib, sys
-from data_assets.orchestration.columns import asset_key
-from data_assets.orchestration.opening import open_instance
-from data_assets.orchestration.project_definitions import definitions_for
-from data_assets.pipeline.project import Project
-project = Project(pathlib.Path(sys.argv[1]))
+from dagster import AssetKey
+from data_assets.orchestration.recording import open_instance
+from data_assets.orchestration import build_definitions
+from data_assets.graph import open_project
+project = open_project(pathlib.Path(sys.argv[1]))
 (asset,) = project.assets_named(sys.argv[2:])
 ends = {"start": project.partitions[0], "end": project.partitions[-1]}
 tags = {} if project.is_fitted(asset) else {f"dagster/asset_partition_range_{end}": key for end, key in ends.items()}
 with open_instance(project) as instance:
-    job = definitions_for(project.config.file).resolve_job_def("all_assets")
-    job.execute_in_process(instance=instance, asset_selection=[asset_key(asset)], tags=tags)
+    job = build_definitions(project.config.file).resolve_job_def("all_assets")
+    job.execute_in_process(instance=instance, asset_selection=[AssetKey(asset.replace("/", "_"))], tags=tags)
 """
 
 
@@ -59,7 +59,7 @@ def settings(corpus: Path, pretrained: str | None) -> dict[str, Any]:
 
 def floor(name: str, config: Path, **more: Any) -> float:
     """The floor is told where the files are, so that it loads none of this package's store."""
-    project, files = Project(config), {}
+    project, files = open_project(config), {}
     for node in project.nodes():
         for part in manifest.parts if (manifest := project.store.current(node)) else ():
             for role, file in part.files.items():

@@ -13,8 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from data_assets.pipeline.hardware import ONE_THREAD, usable_cores
-from data_assets.startup import import_arrow_without_pandas
+from data_assets.machine import ONE_THREAD, usable_cores
 
 FOLDER = Path(__file__).parents[1] / ".peers"  # `make peers` fills it.
 BATCH_BYTES = 2 << 20
@@ -71,7 +70,6 @@ def write_parquet(chunk: list[list[str]], path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    import_arrow_without_pandas()
     table = pa.table({"text": pa.chunked_array(chunk, pa.string())})
     pq.write_table(table, path, compression="zstd", compression_level=1, use_dictionary=False, write_statistics=False)
 

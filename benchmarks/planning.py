@@ -12,21 +12,22 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks import harness
-from data_assets.pipeline.build import Build
-from data_assets.pipeline.plan import make_plan
-from data_assets.pipeline.project import Project
-from data_assets.pipeline.stage import Output
-from data_assets.pipeline.work import Job, checks_digest
+from data_assets.engine.build import Build
+from data_assets.engine.checks import queries_key
+from data_assets.engine.context import Output
+from data_assets.engine.plan import make_plan
+from data_assets.engine.work import Job
+from data_assets.graph import open_project
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
-from data_assets.store.manifests import Part
+from data_assets.store.manifests import Part, SourceFile
 from data_assets.store.objects import File
-from data_assets.store.origins import SourceFile
 from data_assets.store.receipts import Receipt
 
 _ROLES = {"chunks": ["documents"], "shards/bpe": ["shards", "token_samples"], "tokenizer/bpe": ["tokenizer"]}
 _COUNTS = {"documents": 8000, "bytes": 64_000_000, "tokens": 16_000_000}
-_REPORT = {"vocab_size": 32768, "bytes_per_token": 4.0}
+_REPORT = {"summary": "", "vocab_size": 32768, "bytes_per_token": 4.0}
+_REPORT |= dict.fromkeys(["bos_id", "eos_id", "pad_id", "unk_id"])
 
 
 class InstantWorkers:
@@ -50,7 +51,7 @@ class InstantWorkers:
                 _REPORT if job.fitted else {"partition": "all"} if "documents" in files else {},
             )
         ]
-        self.store.receipts.put(job.unit.key, Receipt(parts, checks_digest(job.checks)))
+        self.store.receipts.put(job.unit.key, Receipt(parts, queries_key(job.checks)))
         future: Future[list[Part]] = Future()
         future.set_result(parts)
         self.seconds += time.perf_counter() - started
@@ -62,11 +63,11 @@ class InstantWorkers:
 
 def build(config: Path, files: int) -> dict[str, float]:
     """Seconds for planning and for each asset, less those spent in the stand-in."""
-    project = Project(config)
+    project = open_project(config)
     sources = [SourceFile(f"part-{number:06}.jsonl", 64_000_000, digest(number)) for number in range(files)]
-    raw, workers = project.stages["raw"], InstantWorkers(project.store)
+    raw, workers = project.assets["raw"], InstantWorkers(project.store)
     with (
-        mock.patch.object(raw, "build", lambda _: Output([], {"splits": ["train"]}, sources)),
+        mock.patch.object(raw, "build", lambda _: Output([], {"location": "", "splits": ["train"]}, sources)),
         mock.patch.object(raw, "outside_change", lambda _, built: built and len(built.sources) != files and "new"),
     ):
         planning, plan = harness.timed(lambda: make_plan(project, project.nodes(["shards"])))

@@ -20,7 +20,7 @@ from transformers import AutoTokenizer
 
 from benchmarks.harness import timed
 from data_assets import open_store
-from data_assets.pipeline.project import Project
+from data_assets.graph import open_project
 from data_assets.store.tables import map_arrow
 
 _ITEMS, _BYTES = 5_000, 500_000_000
@@ -65,7 +65,7 @@ def _some_texts(config: Path) -> list[bytes]:
 
 
 def measure(config: Path, query: str, with_bytes: bool) -> dict[str, tuple[float, float]]:
-    project = Project(config)
+    project = open_project(config)
 
     def files(asset: str) -> list[str]:
         parts = (part for node in project.nodes([asset]) for part in project.store.current(node).parts)

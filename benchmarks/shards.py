@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks import harness, shapes
-from data_assets.pipeline.project import Project
+from data_assets.graph import open_project
 from data_assets.store.refs import Node
 
 BPE = "openai-community/gpt2"
@@ -41,7 +41,7 @@ def measure(name: str, corpus: Path, pretrained: str, with_datatrove: bool) -> N
         sources=harness.corpus_sources(corpus), tokenizers={"t": {"pretrained": pretrained}}
     ) as config:
         harness.data_assets(config, "build", "--select", "tokenizer")
-        store = Project(config).store
+        store = open_project(config).store
         tokenizer = store.objects.path(store.current(Node("tokenizer/t")).parts[0].files["tokenizer"])
 
         def peer(way: str) -> float:
@@ -53,7 +53,7 @@ def measure(name: str, corpus: Path, pretrained: str, with_datatrove: bool) -> N
         megabytes = harness.text_bytes(config) / 1e6
         lead = f"{peer('datatrove') / ours.seconds:.1f}" if with_datatrove and name == shapes.CORPUS else ""
         if with_datatrove and name == shapes.LARGE:
-            made = sum(store.current(node).counts["tokens"] for node in Project(config).nodes(["shards"]))
+            made = sum(store.current(node).counts["tokens"] for node in open_project(config).nodes(["shards"]))
             lead = stopped_datatrove(corpus, tokenizer, ours.seconds, made)
     cells = [ours.seconds, megabytes / ours.seconds, ours.peak_bytes / 1e9, lead, ours.seconds / tokens]
     harness.print_row(name, f"{megabytes:,.0f}", *cells, ours.seconds / outputs)

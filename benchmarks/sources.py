@@ -29,13 +29,13 @@ import zstandard
 from benchmarks import harness
 from benchmarks.harness import print_header, print_row, timed
 from data_assets.config.sources import Source
-from data_assets.pipeline.stages.chunks import write_chunks
-from data_assets.pipeline.work import Task, Unit
+from data_assets.engine.work import Task, Unit
+from data_assets.machine import collect_garbage_rarely
+from data_assets.sources.chunks import write_chunks
 from data_assets.sources.decoding import decoding_of
-from data_assets.startup import collect_garbage_rarely
 from data_assets.store.hashing import hash_file
 from data_assets.store.layout import Store
-from data_assets.store.origins import SourceFile
+from data_assets.store.manifests import SourceFile
 from data_assets.store.tables import write_parquet
 
 Records = list[dict[str, Any]]

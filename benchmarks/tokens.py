@@ -20,7 +20,7 @@ from tokenizers import models, pre_tokenizers, trainers
 from benchmarks import harness
 from benchmarks.harness import data_assets, print_header, print_row, timed
 from data_assets.config.tokenizers import Tokenizer
-from data_assets.pipeline.hardware import usable_cores
+from data_assets.machine import usable_cores
 from data_assets.tokenization.encoding import Encoder, text_slices
 from data_assets.tokenization.pretrained import import_tokenizer
 from data_assets.tokenization.structure.grammar import load_grammar

@@ -1,6 +1,6 @@
 import pytest
 
-from data_assets.cli.environment import silence_telemetry
+from data_assets.machine import silence_telemetry
 from tests.support.text import code, prose
 
 silence_telemetry()

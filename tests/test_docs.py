@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from data_assets.config.compute import Compute
 from data_assets.config.entropy import Entropy, Patches
-from data_assets.config.project import Config
+from data_assets.config.project import Compute, Config
 from data_assets.config.quality import Checks, CustomCheck
 from data_assets.config.selection import Selection
 from data_assets.config.sources import Source

@@ -1,18 +1,22 @@
-"""The entry point. Each module in `commands/` holds one command, named as the module is."""
+"""The entry point and the commands. They defer their imports, so that `--help` is instant."""
 
 import atexit
-import gc
-import importlib
+import json
 import os
-import pkgutil
+import shlex
+import shutil
+import signal
 import sys
+from contextlib import ExitStack, suppress
+from functools import partial
+from gc import freeze
+from pathlib import Path
 
 import click
+from rich.filesize import decimal
 
-from data_assets.cli import commands
-from data_assets.cli.environment import silence_telemetry
 from data_assets.errors import UserError
-from data_assets.startup import collect_garbage_rarely
+from data_assets.machine import collect_garbage_rarely, silence_telemetry
 from data_assets.terminal import printable
 
 
@@ -33,14 +37,271 @@ def cli() -> None:
     silence_telemetry()
 
 
-for _module in pkgutil.iter_modules(commands.__path__):
-    cli.add_command(getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), _module.name))
-
-
 def main() -> None:
     collect_garbage_rarely()
-    atexit.register(gc.freeze)  # Or Python would search all of Dagster for garbage on its way out.
+    atexit.register(freeze)  # Or Python would search all of Dagster for garbage on its way out.
     try:
         cli(prog_name="data-assets")
     except (UserError, OSError) as error:
         sys.exit(f"Error: {printable(str(error))}")
+
+
+config_option = click.option(
+    "-c",
+    "--config",
+    "config_file",
+    type=click.Path(path_type=Path),
+    default="data_assets.yaml",
+    metavar="FILE",
+    help="The project's config.  [default: ./data_assets.yaml]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+_NEXT = ("status", 'sql "SELECT partition, count(*), sum(length) FROM shards GROUP BY ALL"', "ui")
+
+
+@cli.command()
+@click.argument("folder", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path), default="demo")
+def demo(folder: Path) -> None:
+    """Write and build a project over text that is on this machine."""
+    from data_assets.cli.building import print_result, run_build
+    from data_assets.cli.scaffolding import write_demo_project
+
+    config_file = write_demo_project(folder)
+    print_result(run_build(config_file))
+    program = "data-assets" if shutil.which("data-assets") else shlex.quote(sys.argv[0])
+    click.echo("\nNext, try:")
+    for arguments in _NEXT:
+        click.echo(f"  {program} {arguments} -c {shlex.quote(str(config_file))}")
+
+
+@cli.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@config_option
+def init(paths: tuple[str, ...], config_file: Path) -> None:
+    """Write a short, commented config for these files, folders or URLs (default: this folder)."""
+    from data_assets.cli.scaffolding import first_config
+
+    if config_file.exists():
+        raise UserError(f"{config_file} already exists. Edit it, or name another file with -c.")
+    text, passed_over = first_config(paths or (".",), config_file)
+    config_file.parent.mkdir(parents=True, exist_ok=True)
+    config_file.write_text(text, "utf-8")
+    option = "" if config_file == Path("data_assets.yaml") else f" -c {config_file}"
+    click.echo(printable(f"Wrote {config_file}. Look it over, then run: data-assets build{option}"))
+    if passed_over:
+        more = f" and {len(passed_over) - 3:,} more" * (len(passed_over) > 3)
+        hint = "To train on data files that lie among code, give them a source of their own."
+        click.echo(printable(f"In no source: {', '.join(passed_over[:3])}{more}. {hint}"))
+
+
+@cli.command()
+@config_option
+@click.option(
+    "--select", "assets", multiple=True, metavar="ASSET", help="Only this asset and what it needs; repeatable."
+)
+@click.option("--partition", "partitions", multiple=True, metavar="KEY", help="Only this partition; repeatable.")
+@click.option("--retrain", is_flag=True, help="Fit the selected tokenizers, model and threshold again.")
+@click.option("--dry-run", is_flag=True, help="Say what would be built and why, and change nothing.")
+def build(
+    config_file: Path, assets: tuple[str, ...], partitions: tuple[str, ...], retrain: bool, dry_run: bool
+) -> None:
+    """Bring assets up to date, redoing only what changed."""
+    from data_assets.cli.building import print_plan, print_result, run_build
+
+    if dry_run:
+        print_plan(config_file, assets, partitions, retrain=retrain)
+    else:
+        print_result(run_build(config_file, assets, partitions, retrain=retrain))
+
+
+@cli.command()
+@config_option
+@json_option
+def status(config_file: Path, as_json: bool) -> None:
+    """Show what is fresh, what is outdated or failed, and why."""
+    from data_assets.cli.status import print_status, status_records
+    from data_assets.engine.plan import make_plan
+    from data_assets.graph import open_project
+
+    project = open_project(config_file)
+    plan = make_plan(project, project.nodes())
+    if as_json:
+        click.echo(json.dumps(status_records(project, plan), indent=2))
+    else:
+        print_status(project, plan)
+
+
+@cli.command()
+@click.argument("query")
+@config_option
+@json_option
+@click.option("--failed", is_flag=True, help="Read the latest builds even where they failed a blocking check.")
+def sql(query: str, config_file: Path, as_json: bool, failed: bool) -> None:
+    """Query the store with DuckDB.
+
+    SHOW TABLES lists the views.
+    """
+    from data_assets import open_store
+    from data_assets.cli.display import print_json, print_table
+
+    (print_json if as_json else print_table)(open_store(config_file).sql(query, failed=failed))
+
+
+_SHOWN_BYTES = 1500
+
+
+@cli.command()
+@click.argument("document_id", metavar="ID")
+@config_option
+@click.option("--all", "whole", is_flag=True, help=f"Print all of the text, not its first {_SHOWN_BYTES:,} bytes.")
+def show(document_id: str, config_file: Path, whole: bool) -> None:
+    """Trace one document to its source, and print its tokens and patches.
+
+    A source file's path stands for its first document.
+    """
+    from data_assets.cli.document import print_document
+    from data_assets.store.layout import built_store
+
+    print_document(built_store(config_file)[0], document_id.strip(), None if whole else _SHOWN_BYTES)
+
+
+@cli.command()
+@click.argument("format_name", metavar="FORMAT", type=click.Choice(["megatron", "nanotron", "blt", "parquet"]))
+@click.argument("location", metavar="DIR")
+@config_option
+@click.option("--tokenizer", metavar="NAME", help="Whose ids to write.  [default: the only one, or bpe]")
+@click.option("--partition", "partitions", multiple=True, metavar="KEY", help="Only this partition; repeatable.")
+@click.option(
+    "--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: train; for parquet, all]"
+)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For the order of the documents.")
+def export(
+    format_name: str,
+    location: str,
+    config_file: Path,
+    tokenizer: str | None,
+    partitions: tuple[str, ...],
+    splits: tuple[str, ...],
+    seed: int,
+) -> None:
+    """Write the data for another trainer: megatron, nanotron, blt or parquet.
+
+    DIR is a folder or a URL such as s3://bucket/path. It must be new, empty, or hold only an earlier export, which is
+    replaced. Each split gets a folder of its own.
+    """
+    from rich.progress import Progress
+
+    from data_assets.cli.display import console
+    from data_assets.exports import exporter
+    from data_assets.graph import changes_since
+    from data_assets.store.layout import built_store
+
+    (store, config), log = built_store(config_file), console(stderr=True)
+    with Progress(console=log, transient=True, disable=not log.is_terminal) as bars:
+        bar = bars.add_task("exporting", total=None)
+        done = exporter.export(
+            store,
+            partial(changes_since, config) if config else None,
+            format_name,
+            location,
+            tokenizer=tokenizer,
+            partitions=partitions,
+            splits=splits,
+            seed=seed,
+            warn=lambda message: log.print(printable(f"Warning: {message}")),
+            progress=lambda written, total: bars.update(bar, advance=written, total=total),
+        )
+    documents = ", ".join(f"{count:,} of {split}" for split, count in done.documents.items())
+    lines = [f"Wrote {decimal(done.size)} to {done.url}. Documents: {documents}.", *done.usage]
+    if done.left_out:
+        lines.append(f"Not exported: {', '.join(done.left_out)}. Name each split that you want with --split.")
+    click.echo(printable("\n".join(lines)))
+
+
+@cli.command()
+@config_option
+def verify(config_file: Path) -> None:
+    """Hash every file again, and have the next build redo what is damaged."""
+    from rich.progress import Progress
+
+    from data_assets.cli.display import console
+    from data_assets.store import maintenance
+    from data_assets.store.layout import built_store
+
+    store, errors = built_store(config_file)[0], console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bars:
+        bar = bars.add_task("hashing")
+        hashed, damage = maintenance.verify(store, lambda done, total: bars.update(bar, completed=done, total=total))
+    for each in damage:
+        if each.is_fitted:
+            advice = "restore it from a backup and verify again; a build never refits it unasked"
+        else:
+            advice = (
+                "`data-assets build` repairs it"
+                if each.is_latest
+                else "of an earlier version, which no build makes again"
+            )
+        click.echo(printable(f"{each.node} {each.problem}: {each.path} ({advice})"))
+    if damage:
+        raise UserError(f"{len(damage):,} of the store's files are missing or altered.")
+    click.echo(f"All {hashed:,} files are intact.")
+
+
+@cli.command()
+@config_option
+@click.option(
+    "--keep-days",
+    type=click.FloatRange(min=0),
+    default=30,
+    show_default=True,
+    help="Spare what was current this recently, so that checkpoints still resume.",
+)
+@click.option("--dry-run", is_flag=True, help="List what would go, and delete nothing.")
+def gc(config_file: Path, keep_days: float, dry_run: bool) -> None:
+    """Delete the files that nothing refers to."""
+    from data_assets.store.layout import built_store
+    from data_assets.store.maintenance import collect_garbage
+
+    store, _ = built_store(config_file)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(store.lock("store", wait=False))
+        except BlockingIOError:
+            click.echo("Waiting for a running build to end.", err=True)
+            stack.enter_context(store.lock("store"))
+        garbage = collect_garbage(store, keep_days, dry_run=dry_run)
+    for path in garbage.paths if dry_run else ():
+        click.echo(printable(str(path)))
+    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {len(garbage.paths):,} files, {decimal(garbage.size)}.")
+
+
+_PURPOSES = {
+    "build_changes": "builds what changed files and config edits have outdated",
+    "upkeep": "keeps the partitions, materializations and checks as in the store",
+    "poll_remote_sources_daily": "looks for new revisions of remote sources, which are then downloaded",
+}
+
+
+@cli.command()
+@config_option
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+def ui(config_file: Path, port: int) -> None:
+    """Open the project in Dagster, and keep it up to date until Ctrl-C."""
+    from data_assets.graph import open_project
+
+    project = open_project(config_file)  # A mistake in it is told before the slow import.
+    from data_assets.orchestration.server import HOST, await_ready, follow_config, log_file, prepare, serving
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    switches = prepare(project)
+    with serving(project, port) as server, suppress(KeyboardInterrupt):
+        click.echo(f"Starting Dagster. Its log is {log_file(project)}.", err=True)
+        for name, on in switches.items():
+            click.echo(f"  {'on ' if on else 'off'}  {name}: {_PURPOSES[name]}")
+        await_ready(project, server, port)
+        click.echo(f"Ready at http://{HOST}:{port}/asset-groups")
+        click.echo("Switch these under Automation. Ctrl-C stops it.")
+        follow_config(project, server, port, lambda message: click.echo(printable(message), err=True))

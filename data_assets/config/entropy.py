@@ -1,6 +1,6 @@
 """The `entropy` and `patches` sections."""
 
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -20,6 +20,8 @@ _MODE_KEYS = {
 
 class Entropy(Section):
     """The next-byte model. A transformer's shape and schedule default to those of its `size`."""
+
+    first_defaults: ClassVar[dict[str, Any]] = {"model": "ngram", "seed": 0, "size": "small"}
 
     model: Literal["ngram", "transformer"] = "ngram"
     pretrained: str | None = None  # A Hub id or a folder.
@@ -64,6 +66,14 @@ class Entropy(Section):
 
 class Patches(Section):
     """The rule that cuts bytes into patches."""
+
+    first_defaults: ClassVar[dict[str, Any]] = {
+        "mode": "entropy",
+        "target_size": 4.5,
+        "seed": 0,
+        "size": 4,
+        **dict.fromkeys(["include_next_token", "monotonicity", "per_partition"], False),
+    }
 
     mode: Literal["entropy", "space", "bpe", "static", "byte"] = "entropy"
     max_patch_length: PositiveInt | None = Field(None, lt=2**31)

@@ -5,9 +5,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from data_assets.config.compute import Compute
 from data_assets.config.entropy import Entropy, Patches
 from data_assets.config.quality import Checks
 from data_assets.config.section import PartitionKey, Section, explain_invalid
@@ -15,6 +23,20 @@ from data_assets.config.selection import Selection
 from data_assets.config.sources import Source
 from data_assets.config.tokenizers import Tokenizer, TokenizerName
 from data_assets.errors import UserError
+
+
+class Compute(Section):
+    workers: PositiveInt | None = None  # Default: as many as this process has cores and memory for.
+    gpus: NonNegativeInt | None = None  # Default: all there are.
+    # Ray takes other words, such as "local", as a request to start a cluster.
+    ray: str | None = Field(default=None, pattern=r"^(auto|[^/\s]+:\d{1,5})$")
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.ray and self.workers:
+            raise ValueError("workers counts this machine's processes, so it cannot go with ray")
+        return self
+
 
 CONFIG_NAME = "data_assets.yaml"
 
@@ -26,7 +48,7 @@ class Config(Section):
     selection: Selection = Field(default_factory=Selection)
     tokenizers: dict[TokenizerName, Tokenizer] = Field(default_factory=lambda: {"bpe": Tokenizer.model_validate({})})
     entropy: Entropy = Field(default_factory=lambda: Entropy.model_validate({}))
-    patches: Patches = Field(default_factory=lambda: Patches.model_validate({}))
+    patches: Patches | None = Field(default_factory=lambda: Patches.model_validate({}))  # None for `false`.
     checks: Checks = Field(default_factory=lambda: Checks.model_validate({}))
     compute: Compute = Field(default_factory=Compute)
 
@@ -39,6 +61,11 @@ class Config(Section):
     def resolve(self, path: str) -> Path:
         """A path as written in the config, which starts at the config's folder."""
         return self._file.parent / Path(path).expanduser()
+
+    @field_validator("patches", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: Any) -> Any:
+        return None if given is False else {} if given is True or given is None else given
 
     @field_validator("store")
     @classmethod

@@ -1,22 +1,15 @@
 """What all sections of the config share."""
 
-import difflib
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from data_assets.errors import suggest
+
 # These become file names, Dagster keys and shell arguments.
 _PARTITION_KEY = re.compile(r"(?!.*\.\.)\w[\w.+#-]{0,79}")
-
-
-def suggest(word: str, known: list[str]) -> str:
-    """The end of a message about an unknown `word`."""
-    nearest = difflib.get_close_matches(word, known, n=1)
-    if nearest:
-        return f"did you mean {nearest[0]!r}?"
-    return f"choose from {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}" if known else "there are none"
 
 
 def explain_invalid(error: ValidationError) -> str:
@@ -41,6 +34,8 @@ TrainOn = Annotated[
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    # The defaults of store format 1, for the settings of fitted assets. Never change these: see `written`.
+    first_defaults: ClassVar[dict[str, Any]] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -64,8 +59,13 @@ class Section(BaseModel):
                     yield f"{name}.NAME" if get_origin(field.annotation) is dict else name
 
     def chosen(self, *, exclude: set[str] | None = None) -> dict[str, Any]:
-        """The settings that differ from their defaults.
-
-        Fitted artefacts are keyed by these, so a release that adds a setting or moves a default refits nothing.
-        """
+        """The settings that differ from their defaults, so that a release which adds one outdates nothing."""
         return self.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
+
+    def written(self, *, exclude: set[str] | None = None) -> dict[str, Any]:
+        """What keys a fit: the settings in the config, less those that spell out a first default.
+
+        Today's defaults have no part in it, so a release that changes one refits nothing.
+        """
+        given = self.model_dump(mode="json", include=self.model_fields_set, exclude=exclude)
+        return {name: value for name, value in given.items() if value != self.first_defaults.get(name)}

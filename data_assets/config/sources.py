@@ -50,6 +50,7 @@ class Source(Section):
     language: str | None = None
     domain: str | None = None
     selection: Selection | None = None
+    deps: Words = Field([])  # Keys of the user's own Dagster assets that write it.
 
     @property
     def is_remote(self) -> bool:

@@ -1,7 +1,7 @@
 """One entry of the `tokenizers` section."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
@@ -20,6 +20,14 @@ _TRAINING_KEYS = {"vocab_size", "min_frequency", "special_tokens", "train_on", "
 
 
 class Tokenizer(Section):
+    first_defaults: ClassVar[dict[str, Any]] = {
+        "vocab_size": 32768,
+        "min_frequency": 2,
+        "sample_mb": 100,
+        "seed": 0,
+        "special_tokens": list(SPECIAL_TOKENS),
+    }
+
     pretrained: str | None = None  # A Hub id or a folder.
     revision: str | None = None
 

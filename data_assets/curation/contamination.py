@@ -12,20 +12,21 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data_assets.config.sources import Source
-from data_assets.curation.evaluation_files import Placed
 from data_assets.curation.runs import word_runs
 from data_assets.errors import UserError
-from data_assets.sources.batching import batches
 from data_assets.sources.decoding import ALL_FIELDS, decoding_of
 from data_assets.sources.readers.files import FileReader
 from data_assets.sources.readers.records import holder_of
-from data_assets.sources.reading import read_files
+from data_assets.sources.reading import batches, read_files
+from data_assets.store.manifests import SourceFile
 from data_assets.store.tables import map_arrow
 
 Hashes = NDArray[np.uint64]
 
 
-def evaluation_runs(files: Sequence[Placed], fields: Sequence[str], words: int, scratch: Path) -> pa.RecordBatch:
+def evaluation_runs(
+    files: Sequence[tuple[SourceFile, str]], fields: Sequence[str], words: int, scratch: Path
+) -> pa.RecordBatch:
     """The distinct hashes of the runs in these files, in order. Each string of a record is a text of its own."""
     reader = FileReader(decoding_of(Source.model_validate({"path": ".", "text_field": ALL_FIELDS})), scratch)
     hashes, unseen = [np.empty(0, np.uint64)], set(fields)

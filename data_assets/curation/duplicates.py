@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from data_assets.store import tables
+from data_assets.curation.tables import DROPPED
 from data_assets.store.layout import Store
 from data_assets.store.sql import cursor, parquet_scan
 
@@ -65,7 +65,7 @@ def find_duplicates(store: Store, chunks: Sequence[Chunk], threshold: float | No
             database.register("found", near_links(database, signatures, positions, threshold, store.scratch))
             database.execute(_ADD_NEAR)
         for index, pieces in groupby(_by_chunk(database.sql(_LOSERS).to_arrow_reader(_BATCH_ROWS)), itemgetter(0)):
-            yield index, pa.Table.from_batches(piece for _, piece in pieces).cast(tables.DROPPED).combine_chunks()
+            yield index, pa.Table.from_batches(piece for _, piece in pieces).cast(DROPPED.schema).combine_chunks()
 
 
 def _number_documents(database: duckdb.DuckDBPyConnection, chunks: Sequence[Chunk]) -> None:

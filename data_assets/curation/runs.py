@@ -12,15 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from data_assets.curation.characters import (
-    ALPHANUMERIC,
-    MARK,
-    PICTURE,
-    UNSPACED,
-    Bytes,
-    character_at,
-    character_tables,
-)
+from data_assets.curation.characters import ALPHANUMERIC, MARK, PICTURE, UNSPACED, Bytes, character_at, character_tables
 from data_assets.slicing import row_ranges
 from data_assets.store.tables import ragged
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from data_assets.entropy import attention
 from data_assets.entropy.packing import Packed
-from data_assets.entropy.probe import gpu_error, is_out_of_memory
 from data_assets.entropy.sizes import SEGMENT
 from data_assets.errors import TransientError, UserError
+from data_assets.gpu_probe import gpu_error, is_out_of_memory
 
 _GPU_BATCH_TOKENS = 16 * SEGMENT
 _UNCOMPILED_BATCH_TOKENS = 4 * SEGMENT

@@ -21,11 +21,15 @@ class Scorer(Protocol):
         """The same, a run at a time. A GPU goes on with the next ones while the caller has this."""
 
 
-def watched_pieces(scorer: Scorer, text: Text, offsets: Offsets, progress: Progress) -> Iterator[NDArray[np.float16]]:
-    done, total = 0, token_offsets(offsets)[-1]
+def score(scorer: Scorer, text: Text, offsets: Offsets, progress: Progress) -> NDArray[np.float16]:
+    """`scorer.entropies`, saying how far it has come."""
+    values, done = np.empty(token_offsets(offsets)[-1], np.float16), 0
     for piece in scorer.pieces(text, offsets):
-        progress((done := done + len(piece)) / max(total, 1))
-        yield piece
+        values[done : done + len(piece)] = piece
+        progress((done := done + len(piece)) / max(len(values), 1))
+    if done != len(values):
+        raise RuntimeError(f"the model gave {done:,} entropies for {len(values):,} tokens")
+    return values
 
 
 @lru_cache(maxsize=1)

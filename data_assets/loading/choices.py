@@ -5,8 +5,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from data_assets.config.section import suggest
-from data_assets.errors import UserError
+from data_assets.errors import UserError, suggest
 from data_assets.store.layout import Store
 
 _DEFAULT_TOKENIZER = "bpe"

@@ -11,8 +11,7 @@ import pyarrow as pa
 from datasets.table import ConcatenationTable, InMemoryTable, MemoryMappedTable
 
 from data_assets.errors import UserError
-from data_assets.loading.snapshot import Snapshot
-from data_assets.loading.splits import documents_in, require_split, rows_in
+from data_assets.loading.snapshot import Snapshot, documents_in, require_split, rows_in
 from data_assets.store import tables
 from data_assets.store.durable import sync
 from data_assets.store.hashing import digest

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from data_assets.entropy.tokens import BOS, BYTE_OFFSET, EOS, PAD
 from data_assets.errors import UserError
 from data_assets.loading.shuffling import Integers, Pieces, last_at_most
-from data_assets.loading.snapshot import Snapshot, input_of
-from data_assets.loading.splits import documents_in, require_split, rows_in
+from data_assets.loading.snapshot import Snapshot, documents_in, input_of, require_split, rows_in
 from data_assets.store import tables
 from data_assets.store.manifests import Part
+from data_assets.tokenization.report import TokenizerReport
 
 DAMAGED = -1
 MOST_MAPPED = 8192  # Files, for each column. Linux lets a process have 65,530 mappings.
@@ -144,8 +144,8 @@ def open_tokens(snapshot: Snapshot, split: str) -> Tokens:
         column = byte_column(documents)
         return Tokens(documents, column, column.lengths() + np.int32(2), PAD)
 
-    report = input_of(snapshot.store, snapshot.of("shards")[0], "tokenizer").report
-    eos_id, pad_id = report["eos_id"], report["pad_id"]
+    report = input_of(snapshot.store, snapshot.of("shards")[0], "tokenizer").typed_report(TokenizerReport)
+    eos_id, pad_id = report.eos_id, report.pad_id
     documents = Documents(snapshot, "shards", split)
     column = Column(documents, "shards", "input_ids", Frame(tail=eos_id or 0))
     lengths = column.lengths()

@@ -74,7 +74,7 @@ class Loader(IterableDataset[Batch]):
     ) -> None:
         self._snapshot, self._partitions, self._make_samples = snapshot, partitions, make_samples
         self._order, self._sharding = order, sharding
-        self._start = State(CONTINUED if order.weights else RESHUFFLED, settings, snapshot.asset, snapshot.name)
+        self._start = State(CONTINUED if order.weights else RESHUFFLED, settings, str(snapshot.asset), snapshot.name)
         self._earlier_start = self._origin = self._start  # The origin is the start of the pass under way.
         self._cursor: _Cursor | None = None  # Of the pass that was last begun or read.
         self._opened: Samples | None = make_samples(snapshot, order)

@@ -8,18 +8,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from data_assets.config.section import suggest
-from data_assets.entropy.rules import PatchRule, patch_lengths
+from data_assets.entropy.rules import PatchRule, patch_lengths, read_patcher
 from data_assets.entropy.scorers import Scorer, load_scorer
 from data_assets.entropy.tokens import byte_tokens, column_of
-from data_assets.errors import UserError
+from data_assets.errors import UserError, suggest
 from data_assets.loading.choices import built_partitions
-from data_assets.pipeline.stages.patcher import read_patcher
 from data_assets.store.layout import Store
-from data_assets.store.leases import Lease
 from data_assets.store.manifests import Manifest
 from data_assets.store.refs import Node
-from data_assets.store.snapshots import served
+from data_assets.store.snapshots import Lease, served
 
 
 class Patcher:

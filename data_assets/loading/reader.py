@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from data_assets.config.project import CONFIG_NAME
-from data_assets.config.section import suggest
-from data_assets.errors import UserError
+from data_assets.errors import UserError, suggest
 from data_assets.loading.choices import covers, partition_names, positive_weights, tokenizer_name, whole_number
-from data_assets.loading.freshness import warn_if_outdated
+from data_assets.loading.freshness import Changes, warn_if_outdated
 from data_assets.loading.snapshot import Snapshot, input_of, load_tokenizer, open_snapshot
 from data_assets.store.hashing import digest
-from data_assets.store.layout import MARKER_NAME, Store
+from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
-from data_assets.store.ownership import built_store
 from data_assets.store.refs import Node
-from data_assets.store.snapshots import MixedFitsError, kind_of, require_one_fit, served
+from data_assets.store.schema import Views
+from data_assets.store.snapshots import MixedFitsError, require_one_fit, served
 
 if TYPE_CHECKING:
     import datasets
@@ -44,18 +40,8 @@ class Sampling(TypedDict, total=False):
 
 
 class StoreReader:
-    def __init__(self, store: Store, config_file: Path | None) -> None:
-        self._store, self._config_file = store, config_file
-
-    @classmethod
-    def open(cls, location: str | os.PathLike[str]) -> StoreReader:
-        path = Path(location).expanduser().absolute()
-        if (path / MARKER_NAME).is_file():
-            return cls(Store(path), None)
-        if not path.exists():
-            raise UserError(f"{path} does not exist. Name a config file, its folder, or a store's folder.")
-        config_file = path / CONFIG_NAME if path.is_dir() else path
-        return cls(built_store(config_file), config_file)
+    def __init__(self, store: Store, views: Callable[[], Views], changes: Changes | None = None) -> None:
+        self._store, self._views, self._changes = store, views, changes
 
     def token_batches(
         self, seq_len: int = 2048, batch_size: int = 8, *, tokenizer: str | None = None, **sampling: Unpack[Sampling]
@@ -172,11 +158,11 @@ class StoreReader:
         """Run a DuckDB query over the store's views. With `failed`, over the latest builds, passed or not."""
         from data_assets.store import sql
 
-        return sql.query(self._store, query, failed=failed)
+        return sql.query(self._store, self._views(), query, failed=failed)
 
     def _snapshot(self, asset: str, partitions: Sequence[str] | None) -> Snapshot:
         snapshot = open_snapshot(self._store, asset, partitions)
-        warn_if_outdated(self._store, self._config_file, snapshot.manifests, whole=partitions is None)
+        warn_if_outdated(self._store, self._changes, snapshot.manifests, whole=partitions is None)
         return snapshot
 
     def _loader(
@@ -198,8 +184,8 @@ class StoreReader:
         """A loader over the first of `assets` that is built for all the partitions, or else over the last."""
         from data_assets.loading.distributed import sharding_of
         from data_assets.loading.loader import Loader
-        from data_assets.loading.mixing import quotas
         from data_assets.loading.samples import Order
+        from data_assets.loading.shuffling import quotas
 
         for name in unknown:
             own = inspect.signature(getattr(self, settings["loader"])).parameters.values()
@@ -213,7 +199,7 @@ class StoreReader:
         settings["weights"] = digest(quotas(list(positive.values())))[:12] if positive else None
         asset = next((asset for asset in assets[:-1] if covers(self._store, asset, assets[-1], names)), assets[-1])
         snapshot = self._snapshot(asset, names)
-        if kind_of(asset) == "structure":
+        if snapshot.asset.kind == "structure":
             self._require_same_tokenizer(snapshot, served(self._store, assets[-1], names))
         return Loader(snapshot, names, make_samples, order, sharding, settings)
 

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import ValidationError
 
 from data_assets.config.entropy import Patches
-from data_assets.config.section import explain_invalid, suggest
+from data_assets.config.section import explain_invalid
 from data_assets.entropy.rules import PatchRule, patch_lengths
-from data_assets.errors import UserError
+from data_assets.errors import UserError, suggest
 from data_assets.loading.documents import Column, Documents, byte_column
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.samples import Order, Samples

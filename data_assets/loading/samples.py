@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from data_assets.errors import UserError
 from data_assets.loading.documents import Documents
-from data_assets.loading.mixing import Mix
-from data_assets.loading.shuffling import Integers, Stream, shuffle_key
+from data_assets.loading.shuffling import Integers, Mix, Stream, shuffle_key
 
 IGNORED = -100  # PyTorch's `ignore_index`.
 

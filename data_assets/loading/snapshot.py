@@ -10,11 +10,15 @@ from operator import xor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
 from data_assets.errors import UserError
+from data_assets.store import tables
 from data_assets.store.layout import Store
-from data_assets.store.leases import Lease
-from data_assets.store.manifests import LostManifestError, Manifest, Part
-from data_assets.store.snapshots import kind_of, require_one_fit, served
+from data_assets.store.manifests import AssetKey, LostManifestError, Manifest, Part
+from data_assets.store.snapshots import Lease, require_one_fit, served
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -27,10 +31,10 @@ class Snapshot:
         self.store, self.manifests, self.asset = store, manifests, manifests[0].asset
         self.name = f"{_combine(manifest.id for manifest in manifests):032x}"
         self.lease = Lease(store.manifests.path(manifest.id) for manifest in manifests)
-        self._by_kind = {kind_of(self.asset): manifests}
+        self._by_kind = {self.asset.kind: manifests}
 
     def has(self, kind: str) -> bool:
-        return kind in self._by_kind or all(kind in map(kind_of, m.recipe.inputs) for m in self.manifests)
+        return kind in self._by_kind or all(_input_id(manifest, kind) for manifest in self.manifests)
 
     def of(self, kind: str) -> Sequence[Manifest]:
         """Each partition's manifest of this kind: the snapshot's own, or the input that it records."""
@@ -41,14 +45,15 @@ class Snapshot:
         return self._by_kind[kind]
 
     def path(self, part: Part, role: str) -> Path:
-        path = self.store.objects.path(file := part.files[role])
-        if not self.store.objects.holds(file):
-            raise UserError(f"{path}, a file of {role}, is missing or damaged. Run `data-assets build` to repair it.")
-        return path
+        return self.store.objects.present(part.files[role])
+
+
+def _input_id(manifest: Manifest, kind: str) -> str:
+    return next((id_ for asset, id_ in manifest.recipe.inputs.items() if AssetKey(asset).kind == kind), "")
 
 
 def input_of(store: Store, manifest: Manifest, kind: str) -> Manifest:
-    return store.manifests.read(next(id_ for asset, id_ in manifest.recipe.inputs.items() if kind_of(asset) == kind))
+    return store.manifests.read(_input_id(manifest, kind))
 
 
 def load_tokenizer(store: Store, manifest: Manifest, **options: Any) -> "PreTrainedTokenizerBase":
@@ -92,3 +97,28 @@ def reopen_snapshot(store: Store, asset: str, partitions: Sequence[str] | None, 
 
 def _combine(manifest_ids: Iterable[str | None]) -> int:
     return reduce(xor, (int(manifest_id, 16) for manifest_id in manifest_ids if manifest_id), 0)
+
+
+def documents_in(holder: Manifest | Part, split: str) -> int:
+    return holder.counts.get(f"documents:{split}", 0)
+
+
+def splits_of(manifests: Sequence[Manifest]) -> list[str]:
+    """Those that have documents, `train` first."""
+    names = {name for manifest in manifests for name, count in manifest.counts.items() if count}
+    splits = (name.partition(":")[2] for name in names if name.startswith("documents:"))
+    return sorted(splits, key=lambda split: (split != "train", split))
+
+
+def require_split(snapshot: Snapshot, kind: str, split: str) -> None:
+    if split not in (splits := splits_of(snapshot.of(kind))):
+        raise UserError(
+            f"the chosen partitions have no documents in split {split!r}"
+            + (f", only in {', '.join(splits)}" if splits else "")
+        )
+
+
+def rows_in(split: str, part: Part, path: Path) -> NDArray[np.int32]:
+    if documents_in(part, split) == part.counts["documents"]:
+        return np.arange(part.counts["documents"], dtype=np.int32)
+    return np.asarray(pc.indices_nonzero(pc.equal(tables.map_arrow(path)["split"], split)), np.int32)

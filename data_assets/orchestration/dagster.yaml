@@ -4,10 +4,6 @@ telemetry:
 nux:
   enabled: false
 
-instance_class:  # Writes events to Dagster's usual SQLite files, many times faster.
-  module: data_assets.orchestration.instance
-  class: Instance
-
 compute_logs:  # Steps print nothing, and capturing it would take over the terminal of `data-assets build`.
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager

@@ -1,25 +1,91 @@
-"""`data-assets build` as one Dagster run. The engine does the work, and the run records each result as it comes.
+"""`data-assets build` as one run in the store's own instance. The engine does the work, and the run records it.
 
 The run has a thread of its own. So Dagster takes over no signal, and the build's progress does not wait for it.
 """
 
+import errno
+import os
 import queue
+import shutil
+import sqlite3
+import tempfile
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import dagster as dg
+from sqlalchemy.exc import SQLAlchemyError
 
-from data_assets.orchestration.events import Event, Reporter
-from data_assets.orchestration.liveness import alive
-from data_assets.orchestration.opening import open_instance
-from data_assets.orchestration.steps import raise_failures, step_errors
-from data_assets.pipeline.build import Outcome
-from data_assets.pipeline.project import Project
+from data_assets.dagster_home import prepare_home
+from data_assets.engine.build import Outcome, drain
+from data_assets.engine.project import Project
+from data_assets.engine.work import explain_os_error
+from data_assets.errors import UserError
+from data_assets.orchestration import runs
+from data_assets.orchestration.events import Reporter
+from data_assets.orchestration.names import COMMAND_LINE_JOB, GPU_POOL, Names
+from data_assets.store.durable import write_atomically
+from data_assets.store.layout import Store
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _CANCEL_SECONDS = 2
+_DATABASES = ("history/runs.db", "history/runs/index.db", "schedules/schedules.db")
+_MEMORY = "/dev/shm"
+_NEARLY_FULL_BYTES = 4 << 20
+
+
+@contextmanager
+def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
+    """With its partitions up to date, and no dead run in progress. An error in its files is one message."""
+    try:
+        home = prepare_home(project.store)
+        with project.store.lock("dagster"):
+            _create_databases(home)
+            instance = dg.DagsterInstance.from_config(str(home))
+            Names(project.config.file).sync_partitions(instance, project)
+            if GPU_POOL not in instance.event_log_storage.get_concurrency_keys():
+                # The queue would make the pool on first meeting it, and then let all that waited through.
+                instance.event_log_storage.initialize_concurrency_limit_to_default(GPU_POOL)
+        with instance, _held_open(home / _DATABASES[1]):
+            runs.fail_dead_runs(project.store, instance)
+            yield instance
+    except (SQLAlchemyError, sqlite3.Error, OSError) as error:
+        raise UserError(_explain(error, project.store)) from None
+    except dg.DagsterInvalidConfigError as error:
+        raise UserError(f"{project.store.dagster_home / 'dagster.yaml'}: {error}") from None
+
+
+def _create_databases(home: Path) -> None:
+    """Dagster makes them a table at a time, with a sync each, and a kill leaves half of one. So it does that aside."""
+    if missing := [name for name in _DATABASES if not (home / name).exists()]:
+        with tempfile.TemporaryDirectory(dir=_MEMORY if os.access(_MEMORY, os.W_OK) else None) as draft:
+            Path(draft, "dagster.yaml").touch()
+            dg.DagsterInstance.from_config(draft).dispose()
+            for name in missing:
+                write_atomically(home / name, Path(draft, name).read_bytes())
+
+
+@contextmanager
+def _held_open(database: Path) -> Iterator[None]:
+    """Dagster connects anew for each event, and SQLite checkpoints its log whenever the last connection closes."""
+    if not database.exists():  # The instance has other storage.
+        yield
+        return
+    with closing(sqlite3.connect(database, timeout=30, check_same_thread=False)) as connection:
+        connection.execute("PRAGMA schema_version").fetchall()
+        yield
+
+
+def _explain(error: Exception, store: Store) -> str:
+    if shutil.disk_usage(store.root).free < _NEARLY_FULL_BYTES:  # SQLite may call that an I/O error.
+        return explain_os_error(OSError(errno.ENOSPC, ""), store)
+    return (
+        f"Dagster cannot keep its records: {str(getattr(error, 'orig', error)).strip()}\n"
+        f"If {store.dagster_home} is damaged, delete it. That loses the history of runs, and no data."
+    )
 
 
 def record_build(project: Project, outcomes: Iterable[Outcome]) -> None:
@@ -29,7 +95,7 @@ def record_build(project: Project, outcomes: Iterable[Outcome]) -> None:
 
     def record() -> None:
         try:
-            _run(project, iter(waiting.get, None), cancelled)
+            _run(project, waiting, cancelled)
             recorded.set_result(None)
         except Exception as error:
             recorded.set_exception(error)
@@ -41,34 +107,41 @@ def record_build(project: Project, outcomes: Iterable[Outcome]) -> None:
         waiting.put(None)
         recorded.result()
     except BaseException:
-        cancelled.set()  # What goes unrecorded is not in the ledger, so the next run makes up for it.
+        cancelled.set()  # The next run, or the `upkeep` sensor, makes up for what goes unrecorded.
         waiting.put(None)
         wait([recorded], _CANCEL_SECONDS)
         raise
 
 
-def _run(project: Project, outcomes: Iterable[Outcome], cancelled: threading.Event) -> None:
-    @dg.op(out={})
-    def build(context: dg.OpExecutionContext) -> Iterator[Event]:
-        reporter, seen = Reporter(project, context.instance), []
-        for outcome in outcomes:
-            if cancelled.is_set():
-                break
-            yield from reporter.events(outcome)
-            seen.append(outcome)
-        if cancelled.is_set():
-            context.instance.report_run_canceling(context.run, "The command was interrupted.")
-            raise KeyboardInterrupt
-        yield from reporter.finish()
-        with step_errors(None):
-            raise_failures(seen)
+def _run(project: Project, waiting: "queue.SimpleQueue[Outcome | None]", cancelled: threading.Event) -> None:
+    run_id = str(uuid.uuid4())
 
-    @dg.job(name="command_line_build")
+    @dg.op(out={})
+    def build(context: dg.OpExecutionContext) -> Iterator[runs.Event]:
+        def stop_if_cancelled() -> None:
+            if cancelled.is_set():
+                context.instance.report_run_canceling(context.run, "The command was interrupted.")
+                raise KeyboardInterrupt
+
+        def batches() -> Iterator[list[Outcome]]:
+            yield from drain(waiting)
+            stop_if_cancelled()
+
+        try:
+            with _held_open(project.store.dagster_home / f"history/runs/{run_id}.db"):
+                for event in runs.report(
+                    Reporter(Names(project.config.file), project, context.instance), project, batches()
+                ):
+                    stop_if_cancelled()
+                    yield event
+        except UserError as error:
+            raise dg.Failure(str(error)) from None
+
+    @dg.job(name=COMMAND_LINE_JOB)
     def job() -> None:
         build()
 
-    run_id = str(uuid.uuid4())
-    with open_instance(project) as instance, alive(instance, run_id):
+    with open_instance(project) as instance, runs.alive(project.store, run_id):
         result = job.execute_in_process(_QUIET, instance=instance, raise_on_error=False, run_id=run_id)
         for event in result.get_step_failure_events():
             if not event.step_failure_data.user_failure_data:

@@ -7,18 +7,22 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from data_assets.config.project import load_config
+from data_assets.dagster_home import CONFIG_VARIABLE, prepare_home
+from data_assets.engine.project import Project
 from data_assets.errors import UserError
-from data_assets.orchestration.home import CONFIG_VARIABLE, prepare_home
-from data_assets.orchestration.jobs import daily_poll
-from data_assets.orchestration.opening import open_instance
-from data_assets.pipeline.project import Project
+from data_assets.orchestration.names import Names
+from data_assets.orchestration.recording import open_instance
+from data_assets.orchestration.sensors import reconcile
 
 HOST = "127.0.0.1"
-_ON_BY_DEFAULT = {"build_changes": True, "upkeep": True, daily_poll.name: False}
+_ON_BY_DEFAULT = {"build_changes": True, "upkeep": True, "poll_remote_sources_daily": False}
+_LOCATION = "data_assets.definitions"
+_RELOAD = f'mutation {{ reloadRepositoryLocation(repositoryLocationName: "{_LOCATION}") {{ __typename }} }}'
 _STOP_SECONDS = 5
 # Its input closes however this process ends. It then interrupts Dagster's process group, as Ctrl-C would.
 _STOPPER = f"trap '' INT; read _; kill -INT 0; sleep {_STOP_SECONDS}; kill -KILL 0"
@@ -29,9 +33,11 @@ def log_file(project: Project) -> Path:
     return project.store.dagster_home / "ui.log"
 
 
-def automation(project: Project) -> dict[str, bool]:
-    """Whether each sensor and schedule is on. The instance remembers what was switched in the UI."""
+def prepare(project: Project) -> dict[str, bool]:
+    """Bring the instance up to date, and say whether each sensor and schedule is on: it remembers their switches."""
     with open_instance(project) as instance:
+        with suppress(UserError):  # The sensors say what is wrong.
+            reconcile(Names(project.config.file), project, instance, {})
         switched = {state.instigator_name: state.status.value for state in instance.all_instigator_state()}
     chosen = {name: status == "RUNNING" for name, status in switched.items() if status in ("RUNNING", "STOPPED")}
     return {name: chosen.get(name, default) for name, default in _ON_BY_DEFAULT.items()}
@@ -47,7 +53,7 @@ def serving(project: Project, port: int) -> Iterator[subprocess.Popen[bytes]]:
         except BlockingIOError:
             raise UserError(f"`data-assets ui` is already running on {project.store.root}. Use that one.") from None
         _require_free(port)
-        arguments = ["-m", "data_assets.definitions", "--host", HOST, "--port", str(port), "--log-level", "warning"]
+        arguments = ["-m", _LOCATION, "--host", HOST, "--port", str(port), "--log-level", "warning"]
         server = subprocess.Popen(
             [sys.executable, "-m", "dagster", "dev", *arguments],
             cwd=home,
@@ -69,10 +75,34 @@ def await_ready(project: Project, server: subprocess.Popen[bytes], port: int) ->
             if connection.getresponse().status == http.client.OK:
                 return
         time.sleep(0.2)
-    raise stopped_by_itself(project)
+    raise _stopped_by_itself(project)
 
 
-def stopped_by_itself(project: Project) -> UserError:
+def follow_config(project: Project, server: subprocess.Popen[bytes], port: int, warn: Callable[[str], object]) -> None:
+    """Until the server stops, reload its definitions whenever the config changes."""
+    file = project.config.file
+    loaded = _changed_at(file)
+    while server.poll() is None:
+        time.sleep(1)
+        if (changed := _changed_at(file)) != loaded:
+            try:
+                project.with_config(load_config(file))
+            except UserError as error:
+                warn(f"Nothing is built until this is mended: {error}")
+            with suppress(OSError), closing(http.client.HTTPConnection(HOST, port, timeout=300)) as connection:
+                connection.request("POST", "/graphql", _RELOAD, {"Content-Type": "application/graphql"})
+                connection.getresponse()
+                loaded = changed
+    raise _stopped_by_itself(project)
+
+
+def _changed_at(file: Path) -> int:
+    with suppress(OSError):
+        return file.stat().st_ctime_ns
+    return 0
+
+
+def _stopped_by_itself(project: Project) -> UserError:
     lines = log_file(project).read_text("utf-8", "replace").splitlines()[-_LOG_LINES_SHOWN:]
     return UserError("\n".join([f"Dagster has stopped. The end of {log_file(project)}:", *lines]))
 

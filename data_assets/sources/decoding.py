@@ -1,14 +1,50 @@
-"""All that decides which documents a file gives, beside the file itself. It is in the key of each unit that reads."""
+"""A file's format, and all else that decides which documents it gives. That is in the key of each unit that reads."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from data_assets.config.sources import Source
-from data_assets.sources.formats import format_of
-from data_assets.store.manifests import Part
+from data_assets.store.manifests import Part, SourceFile
 from data_assets.store.objects import Objects
-from data_assets.store.origins import SourceFile
+
+_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
+_COMPRESSED_TARS = {"tgz": "gzip", "tzst": "zstd", "tbz2": "bz2", "txz": "xz"}
+_KINDS = {
+    **dict.fromkeys(["jsonl", "ndjson", "jsonlines"], "jsonl"),
+    **dict.fromkeys(["parquet", "pq"], "parquet"),
+    **dict.fromkeys(["arrow", "arrows", "feather"], "arrow"),
+    **dict.fromkeys(["txt", "text"], "text"),
+    **{kind: kind for kind in ("json", "csv", "tsv", "tar", "zip")},
+}
+KNOWN_ENDINGS = ".jsonl, .json, .parquet, .arrow, .csv, .tsv, .txt, .tar or .zip, perhaps with .gz, .zst, .bz2 or .xz"
+
+
+class Format(NamedTuple):
+    kind: str | None
+    compression: str | None
+
+    @property
+    def is_archive(self) -> bool:
+        return self.kind in ("tar", "zip")
+
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether 0 bytes are a whole file. The other formats write a header even for no data."""
+        return not self.compression and self.kind not in ("parquet", "arrow", "tar", "zip")
+
+
+def format_of(path: str, kind: str | None = None) -> Format:
+    """`kind` is the source's `format`. The ending still tells a compressed file, and an archive."""
+    stem, dot, ending = path.lower().rpartition(".")
+    if ending in _COMPRESSED_TARS:
+        return Format("tar", _COMPRESSED_TARS[ending])
+    if compression := _COMPRESSIONS.get(ending):
+        stem, dot, ending = stem.rpartition(".")
+    found = Format(_KINDS.get(ending) if dot else None, compression)
+    return Format(kind, compression) if kind and not found.is_archive else found
+
 
 ALL_FIELDS = "*"  # As `text_field`: each record is all meta, with an empty text.
 READER_VERSION = 2  # Raise it when the same file and settings give other chunks.

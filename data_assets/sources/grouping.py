@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from xxhash import xxh3_128_intdigest
 
-from data_assets.sources.formats import format_of
-from data_assets.store.origins import SourceFile
+from data_assets.sources.decoding import format_of
+from data_assets.store.manifests import SourceFile
 
 ALONE_BYTES = 1 << 20
 GROUP_BYTES = 32 << 20

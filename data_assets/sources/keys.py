@@ -1,4 +1,4 @@
-"""Partition keys made from a folder's name or a field's value."""
+"""The keys of partitions that are found in the data, and the programming languages that they may name."""
 
 import re
 from functools import lru_cache
@@ -34,3 +34,33 @@ def folder_key(source: str, folder: str) -> str:
 
 def too_many_partitions(field: str) -> UserError:
     return UserError(f"{field} has more than {MAX_PARTITIONS:,} values, which is the most partitions a field may make")
+
+
+_ENDINGS = {
+    "python": ("py", "pyi", "pyw"),
+    "javascript": ("js", "mjs", "cjs", "jsx"),
+    "typescript": ("ts", "tsx"),
+    "java": ("java",),
+    "c": ("c",),
+    "cpp": ("cpp", "c++", "cc", "cxx", "hpp", "h++", "hh", "hxx", "h", "inl", "ipp", "tcc", "cu", "cuh"),
+    "csharp": ("cs",),
+    "go": ("go",),
+    "rust": ("rs",),
+    "sql": ("sql", "ddl"),
+    "ruby": ("rb",),
+    "php": ("php",),
+    "kotlin": ("kt", "kts"),
+    "scala": ("scala",),
+    "swift": ("swift",),
+    "haskell": ("hs",),
+    "julia": ("jl",),
+    "lua": ("lua",),
+    "r": ("r",),
+    "shell": ("sh", "bash"),
+}
+LANGUAGE_BY_ENDING = {ending: name for name, endings in _ENDINGS.items() for ending in endings}
+_OTHER_NAMES = {"c++": "cpp", "c#": "csharp", "c-sharp": "csharp"}
+
+
+def language_named(word: str) -> str | None:
+    return word if word in _ENDINGS else _OTHER_NAMES.get(word)

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from data_assets.sources.listing_cache import RemoteFile
 from data_assets.store.hashing import digest
-from data_assets.store.origins import SourceFile
-from data_assets.store.surveys import RemoteFile
+from data_assets.store.manifests import SourceFile
 
 AnyFile = TypeVar("AnyFile", SourceFile, RemoteFile)
 

@@ -1,7 +1,10 @@
-"""Writing files so that a crash leaves the old content or the new."""
+"""Writing files so that a crash leaves the old content or the new, and locks that die with their holder."""
 
+import fcntl
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -33,3 +36,12 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
         draft.unlink(missing_ok=True)
     if durable:
         sync(path.parent)
+
+
+@contextmanager
+def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """Without `wait`, a lock that is taken raises `BlockingIOError`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as stream:
+        fcntl.flock(stream, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        yield

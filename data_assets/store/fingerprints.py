@@ -16,7 +16,7 @@ from data_assets.store.layout import Store
 Stamp = tuple[int, int, int, int]
 
 # A file this young could change again without moving a coarse clock, so its hash is not remembered.
-_SETTLED_NS = 2_000_000_000
+_STABLE_NS = 2_000_000_000
 _THREADED_BYTES = 1 << 20
 
 
@@ -41,7 +41,7 @@ def fingerprints(store: Store, scope: str, stamps: Mapping[str, Stamp], root: Pa
         seen = msgspec.json.decode(kept.stamps, type=dict[str, Stamp])
         known = dict(zip(seen, zip(seen.values(), kept.hashes, strict=True), strict=True))
 
-    settled_before = time.time_ns() - _SETTLED_NS
+    stable_before = time.time_ns() - _STABLE_NS
     hashes = {path: entry[1] for path, entry in known.items() if stamps.get(path) == entry[0]}
     unknown = [path for path in stamps if path not in hashes]
     # Threads pay on large files only; on small ones they fight over the interpreter.
@@ -51,8 +51,8 @@ def fingerprints(store: Store, scope: str, stamps: Mapping[str, Stamp], root: Pa
     hashes.update((path, hash_file(os.path.join(root, path))) for path in unknown if path not in hashes)
 
     if store.exists():
-        settled = {path: each for path, each in stamps.items() if each[2] < settled_before}
-        kept = _Remembered(msgspec.Raw(msgspec.json.encode(settled)), [hashes[path] for path in settled])
+        stable = {path: each for path, each in stamps.items() if each[2] < stable_before}
+        kept = _Remembered(msgspec.Raw(msgspec.json.encode(stable)), [hashes[path] for path in stable])
         with suppress(OSError):  # `status` also works on a read-only store.
             write_atomically(cache, msgspec.json.encode(kept), durable=False)
     return {path: hashes[path] for path in stamps}

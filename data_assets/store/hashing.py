@@ -6,7 +6,15 @@ import msgspec
 from blake3 import blake3
 
 _BLOCK_BYTES = 1 << 20
-_canonical_json = msgspec.json.Encoder(order="deterministic").encode
+
+
+def _plain(value: object) -> str:
+    if not isinstance(value, str):  # An `AssetKey` is one.
+        raise TypeError(f"{value!r} has no JSON form")
+    return str.__str__(value)
+
+
+canonical_json = msgspec.json.Encoder(order="deterministic", enc_hook=_plain).encode
 
 
 def hash_bytes(data: bytes) -> str:
@@ -15,7 +23,7 @@ def hash_bytes(data: bytes) -> str:
 
 def digest(*values: object) -> str:
     """The hash of JSON-like values, whatever the order of their keys."""
-    return hash_bytes(_canonical_json(values))
+    return hash_bytes(canonical_json(values))
 
 
 def hash_file(path: str | Path) -> str:

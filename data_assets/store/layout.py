@@ -1,18 +1,18 @@
 """The store's folder, and what lives where in it. Nothing in it records the folder's own path, so it can be moved."""
 
-from contextlib import AbstractContextManager
+import os
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import msgspec
 
+from data_assets.config.project import CONFIG_NAME, Config, load_config
 from data_assets.errors import UserError
-from data_assets.store.durable import write_atomically
-from data_assets.store.locks import locked
+from data_assets.store.durable import locked, write_atomically
 from data_assets.store.manifests import FORMAT_VERSION, Manifest, Manifests, require_known_format
 from data_assets.store.objects import Objects
-from data_assets.store.receipts import Receipts
+from data_assets.store.receipts import Receipts, Retrains
 from data_assets.store.refs import Node, Refs
-from data_assets.store.retrains import Retrains
 
 MARKER_NAME = "data_assets_store.json"
 EXPORT_RECORD_NAME = "data_assets_export.json"
@@ -57,3 +57,41 @@ class Store:
     def current(self, node: Node) -> Manifest | None:
         manifest_id = self.refs.get(node).current
         return self.manifests.read(manifest_id) if manifest_id else None
+
+
+_OWNER_NAME = "owner.txt"  # The config's path from the store.
+
+
+def store_of(config: Config) -> Store:
+    """A store belongs to one config, since another's build would retire its partitions and take over its tokenizer.
+
+    A config that has been moved, renamed or pointed elsewhere has given its store up.
+    """
+    store = Store(config.resolve(config.store))
+    owner = None
+    with suppress(OSError, UserError):
+        path = (store.root / os.fsdecode((store.root / _OWNER_NAME).read_bytes())).resolve()
+        if not path.samefile(config.file) and store.root.samefile((other := load_config(path)).resolve(other.store)):
+            owner = path
+    if owner:
+        raise UserError(f"{store.root} is the store of {owner}. Give {config.file.name} its own with `store:`.")
+    return store
+
+
+def claim(store: Store, config: Config) -> None:
+    path = os.fsencode(os.path.relpath(config.file.resolve(), store.root.resolve()))
+    if not (record := store.root / _OWNER_NAME).exists() or record.read_bytes() != path:
+        write_atomically(record, path)
+
+
+def built_store(location: Path) -> tuple[Store, Path | None]:
+    """The store of a config, of a folder that holds one, or in a folder; and that config, if there is one."""
+    path = location.expanduser().absolute()
+    if (path / MARKER_NAME).is_file():
+        return Store(path), None
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Name a config file, its folder, or a store's folder.")
+    config_file = path / CONFIG_NAME if path.is_dir() else path
+    if not (store := store_of(load_config(config_file))).exists():
+        raise UserError(f"nothing is built in {store.root} yet. Run `data-assets build`.")
+    return store, config_file

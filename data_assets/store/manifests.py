@@ -2,35 +2,75 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from data_assets.errors import UserError
 from data_assets.store.durable import write_atomically
-from data_assets.store.hashing import digest, hash_bytes
+from data_assets.store.hashing import canonical_json, digest, hash_bytes
 from data_assets.store.objects import File
-from data_assets.store.origins import SourceFile
 
 FORMAT_VERSION = 1
 
+Report = TypeVar("Report", bound=msgspec.Struct)
 
-class Finding(msgspec.Struct, frozen=True):
+
+class AssetKey(str):
+    """An asset's name in commands and in the store: its kind, and a name if the kind has several (`shards/bpe`)."""
+
+    @property
+    def kind(self) -> str:
+        return self.partition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.partition("/")[2]
+
+
+class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    path: str  # Inside the source, with forward slashes.
+    size: int
+    hash: str
+    split: str = "train"  # Empty for an archive whose members' paths decide.
+    downloaded: bool = False  # It lies in the store, as the object with this hash.
+    # Which rows are read: a sample at `rate`, less the first `skip` of those, up to `take`.
+    rate: float = 1.0
+    skip: int = 0
+    take: int | None = None
+
+
+def id_prefix(partition: str, path: str) -> str:
+    """A document's id is this, a hyphen and its row."""
+    return digest(partition, path)[:16]
+
+
+class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a check's query returned: how many rows, and the first few."""
 
     rows: int
     examples: list[str]
+    error: str = ""  # Why it could not run.
 
 
 class Part(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """One chunk as a stage left it, or a fitted artefact. A partition's assets list their parts in the same order."""
+    """One chunk as an asset has it, or a fitted artefact. A partition's assets list their parts in the same order."""
 
     files: dict[str, File] = {}  # By role, such as "documents" or "rejects".
     counts: dict[str, int] = {}
     report: dict[str, Any] = {}
     findings: dict[str, Finding] = {}  # By check; those that found nothing are left out.
+
+    @property
+    def documents(self) -> int:
+        return self.counts.get("documents", 0)
+
+    @property
+    def bytes(self) -> int:
+        return self.counts.get("bytes", 0)
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -47,13 +87,13 @@ class Recipe(msgspec.Struct, frozen=True):
 
     version: int
     settings: dict[str, Any]
-    inputs: dict[str, str]  # Manifest ids by asset.
+    inputs: dict[str, str]  # Manifest ids by asset or, for one that reads all partitions, by asset and partition.
     checks: str
 
 
 class Manifest(msgspec.Struct, frozen=True, weakref=True):
     format: int
-    asset: str
+    asset: AssetKey
     partition: str | None
     recipe: Recipe
     counts: dict[str, int]
@@ -72,10 +112,15 @@ class Manifest(msgspec.Struct, frozen=True, weakref=True):
         return [part.files[role] for part in self.parts for role in sorted(part.files)]  # As they are stored.
 
     @property
-    def stored_bytes(self) -> int:
-        """A selection lists its chunks' files, but they are not its own."""
-        borrowed = "documents" if self.asset == "selection" else None
-        return sum(file.size for part in self.parts for role, file in part.files.items() if role != borrowed)
+    def is_fitted(self) -> bool:
+        return "retrains" in self.recipe.settings
+
+    def typed_report(self, kind: type[Report]) -> Report:
+        return msgspec.convert(self.report, kind)
+
+    def breakdown(self, count: str) -> dict[str, int]:
+        """The shares of a count, such as documents by split. They are stored as `count:share`."""
+        return {name.partition(":")[2]: n for name, n in self.counts.items() if name.startswith(f"{count}:")}
 
     @property
     def data_version(self) -> str:
@@ -87,7 +132,7 @@ class _Header(msgspec.Struct):
     format: int
 
 
-def total_counts(parts: Iterable[Part]) -> dict[str, int]:
+def total_counts(parts: Iterable[Part | Manifest]) -> dict[str, int]:
     totals: Counter[str] = Counter()
     for part in parts:
         totals.update(part.counts)
@@ -118,7 +163,7 @@ class Manifests:
         return self.folder / f"{manifest_id}.json"
 
     def write(self, manifest: Manifest) -> Manifest:
-        data = msgspec.json.encode(manifest, order="deterministic")
+        data = canonical_json(manifest)
         manifest_id = hash_bytes(data)
         # A reader's lease is on the file that is there, so that is replaced only if it is wrong.
         if not (path := self.path(manifest_id)).exists() or path.read_bytes() != data:
@@ -136,16 +181,24 @@ class Manifests:
             raise LostManifestError(f"manifest {manifest_id} is missing or unreadable") from None
         if hash_bytes(data) != manifest_id:
             raise LostManifestError(f"manifest {manifest_id} has been altered")
-        manifest = msgspec.json.decode(data, type=Manifest)
+        manifest = msgspec.json.decode(data, type=Manifest, dec_hook=lambda kind, text: kind(text))
         return self._held.setdefault(manifest_id, msgspec.structs.replace(manifest, id=manifest_id))
 
     def lineage(self, manifest: Manifest) -> dict[str, Manifest]:
-        """The manifest and all it was made from, by asset, nearest first."""
-        found = {manifest.asset: manifest}
+        """The manifest and all it was made from in its partition or in none, by asset, nearest first."""
+        found: dict[str, Manifest] = {manifest.asset: manifest}
         waiting = [manifest]
         for descendant in waiting:
             for asset, manifest_id in descendant.recipe.inputs.items():
-                if asset not in found:
+                if asset not in found and "[" not in asset:
                     found[asset] = self.read(manifest_id)
                     waiting.append(found[asset])
         return found
+
+    def stored_bytes(self, manifest: Manifest) -> int:
+        """It may list files of its inputs, and those are not its own."""
+        files = set(manifest.files)
+        for manifest_id in manifest.recipe.inputs.values():
+            with suppress(LostManifestError):
+                files.difference_update(self.read(manifest_id).files)
+        return sum(file.size for file in files)

@@ -125,7 +125,7 @@ class Objects:
         _intact.add(_stamps(self.path(file)))
         return file
 
-    def settle(self, files: Collection[File]) -> None:
+    def sync_names(self, files: Collection[File]) -> None:
         """Make the names of these objects survive a power cut, before anything durable refers to them."""
         folders = {self.folder / prefix for prefix in {file.hash[:2] for file in files}}
         folders |= {self.path(file) for file in files if not file.suffix}

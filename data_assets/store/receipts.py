@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from data_assets.store.durable import write_atomically
-from data_assets.store.hashing import hash_bytes
+from data_assets.store.hashing import digest, hash_bytes
 from data_assets.store.manifests import Part
 
 
@@ -38,3 +39,20 @@ class Receipts:
     def put(self, key: str, receipt: Receipt, *, durable: bool = False) -> None:
         data = msgspec.json.encode(receipt)
         write_atomically(self.folder / key[:2] / f"{key}.json", _seal(data) + b"\n" + data, durable=durable)
+
+
+@dataclass(frozen=True)
+class Retrains:
+    """How often each fit has been redone. It is the highest name in a folder, so no damage can wind it back."""
+
+    folder: Path
+
+    def get(self, asset: str, settings: dict[str, Any]) -> int | None:
+        """None if it has never been fitted with these settings."""
+        return max((int(path.name) for path in self._folder_of(asset, settings).glob("[0-9]*")), default=None)
+
+    def put(self, asset: str, settings: dict[str, Any]) -> None:
+        write_atomically(self._folder_of(asset, settings) / str(settings["retrains"]), b"")
+
+    def _folder_of(self, asset: str, settings: dict[str, Any]) -> Path:
+        return self.folder / digest(asset, {name: value for name, value in settings.items() if name != "retrains"})

@@ -9,9 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from data_assets.errors import UserError
-from data_assets.store.durable import write_atomically
-from data_assets.store.locks import locked
-from data_assets.store.manifests import Manifest
+from data_assets.store.durable import locked, write_atomically
+from data_assets.store.hashing import canonical_json
+from data_assets.store.manifests import AssetKey, Manifest
 
 
 class Node(NamedTuple):
@@ -21,7 +21,11 @@ class Node(NamedTuple):
     partition: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.asset}[{self.partition}]" if self.partition else self.asset
+        return f"{self.asset}[{self.partition}]" if self.partition else f"{self.asset}"
+
+    @property
+    def key(self) -> AssetKey:
+        return AssetKey(self.asset)
 
     @property
     def path(self) -> str:
@@ -64,7 +68,7 @@ class Refs:
         return {entry.node: entry.ref for entry in entries}
 
     def put(self, node: Node, ref: Ref) -> None:
-        write_atomically(self.folder / f"{node.path}.json", msgspec.json.encode(_Entry(node, ref)))
+        write_atomically(self.folder / f"{node.path}.json", canonical_json(_Entry(node, ref)))
 
     def publish(self, manifest: Manifest) -> None:
         node = Node(manifest.asset, manifest.partition)

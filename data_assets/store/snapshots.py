@@ -1,24 +1,21 @@
-"""Choosing the manifests that a reader is given."""
+"""Choosing the manifests that a reader is given, and keeping them from `gc` while it has them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import fcntl
+import os
+import resource
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from data_assets.config.section import suggest
-from data_assets.errors import UserError
+from data_assets.errors import UserError, suggest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import LostManifestError, Manifest
 from data_assets.store.refs import Ref
 
-FITTED_KINDS = ("tokenizer", "entropy_model", "patcher")
-
 
 class MixedFitsError(UserError):
     """Partitions were made with different tokenizers, models or thresholds."""
-
-
-def kind_of(asset: str) -> str:
-    """`shards` for `shards/bpe`."""
-    return asset.partition("/")[0]
 
 
 def served(store: Store, asset: str, partitions: Sequence[str] | None = None) -> list[Manifest]:
@@ -57,9 +54,10 @@ def require_one_fit(store: Store, manifests: Sequence[Manifest]) -> None:
     users: dict[str, dict[str, Manifest]] = {}
     for manifest in manifests:
         for asset, manifest_id in manifest.recipe.inputs.items():
-            if kind_of(asset) in FITTED_KINDS:
-                users.setdefault(asset, {})[manifest_id] = manifest
+            users.setdefault(asset, {})[manifest_id] = manifest
     for asset, by_id in users.items():
+        if len(by_id) == 1 or not store.manifests.read(next(iter(by_id))).is_fitted:
+            continue
         by_version = {store.manifests.read(manifest_id).data_version: user for manifest_id, user in by_id.items()}
         if len(by_version) > 1:
             first, second, *_ = by_version.values()
@@ -67,3 +65,37 @@ def require_one_fit(store: Store, manifests: Sequence[Manifest]) -> None:
                 f"{first.asset} of {first.partition!r} and {second.partition!r} come from different versions of "
                 f"{asset}, and cannot be read together. Run `data-assets build --select {first.asset}`."
             )
+
+
+class Lease:
+    """A claim on manifests and their inputs. It holds until it is garbage or the process ends.
+
+    It needs no write access, and is taken anew when unpickled.
+    """
+
+    def __init__(self, manifest_paths: Iterable[Path]) -> None:
+        self._paths = list(manifest_paths)
+        _make_room_for(len(self._paths))
+        for path in self._paths:
+            descriptor = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+    def __reduce__(self) -> tuple[type["Lease"], tuple[list[Path]]]:
+        return Lease, (self._paths,)
+
+
+def _make_room_for(descriptors: int) -> None:
+    """Each manifest takes one, and a thousand partitions would use up the usual allowance."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < (wanted := 1024 + 4 * descriptors):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+
+
+def is_leased(manifest_path: Path) -> bool:
+    with manifest_path.open("r+b") as stream:
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

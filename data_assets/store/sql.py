@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -16,13 +16,15 @@ from msgspec.structs import asdict
 from data_assets.errors import TransientError, UserError
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
-from data_assets.store.snapshots import kind_of, require_one_fit
+from data_assets.store.objects import File
+from data_assets.store.schema import NARROWEST, Piece, View, Views, arrow_type, views_in, words_in
+from data_assets.store.snapshots import require_one_fit
 from data_assets.store.tables import map_arrow
-from data_assets.store.view_names import KEPT_TABLES, PER_TOKENIZER_KINDS, VIEW_KINDS, Origin, tables_in, words_in
-from data_assets.store.views import ARROW_VIEWS, PARQUET_VIEWS, ArrowView
 
-VIEW_NAMES = [*VIEW_KINDS, "checks"]
+Locate = Callable[[File], Path]
+
 _SHOW_TABLES = re.compile(r"\s*show\s+(all\s+)?tables[\s;]*", re.IGNORECASE)
+_WIDENED = {"int32": "int64", "list<float16>": "list<float32>"}
 _CHECKS = pa.schema(
     [
         *[(name, pa.string()) for name in ("asset", "partition", "name")],
@@ -33,40 +35,34 @@ _CHECKS = pa.schema(
 )
 
 
-class Piece(NamedTuple):
-    """One file of a view."""
-
-    path: Path
-    partition: str | None
-    tokenizer: str
-
-
-class _Scan:
+class _ArrowScan:
     """Arrow files as a table that DuckDB may read any number of times, mapping one file at a time."""
 
-    def __init__(self, view: ArrowView, kind: str, pieces: Sequence[Piece]) -> None:
+    def __init__(self, view: View, pieces: Sequence[tuple[Piece, Path]]) -> None:
         self._view, self._pieces = view, pieces
-        self._labels = ["tokenizer", "partition"] if kind in PER_TOKENIZER_KINDS else ["partition"]
-        columns = view.columns | {name: _widest(name, pieces) for name in view.narrow if pieces}
-        self._schema = pa.schema(dict.fromkeys([*self._labels, "split", "id"], pa.string()) | columns)
+        self._columns = [column for column in view.table.columns if column.in_view]
+        types = {column.name: arrow_type(_WIDENED.get(column.type, column.type)) for column in self._columns}
+        for name in (column.name for column in self._columns if column.type == NARROWEST and pieces):
+            stored = (map_arrow(path).schema.field(name).type for _, path in pieces)
+            types[name] = max(stored, key=lambda kind: kind.value_type.bit_width)
+        self._labels = [label for label in (view.label, "partition") if label and label not in types]
+        self._schema = pa.schema(dict.fromkeys(self._labels, pa.string()) | types)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        for piece in self._pieces:
-            batch = map_arrow(piece.path)
-            labels = [pa.repeat(getattr(piece, label) or "", len(batch)) for label in self._labels]
-            own = self._view.compute(batch) if self._view.compute else batch.select(list(self._view.columns)).columns
-            yield pa.record_batch([*labels, batch["split"], batch["id"], *own], self._schema.names).cast(self._schema)
+        table = self._view.table
+        for piece, path in self._pieces:
+            batch = map_arrow(path)
+            labels = [(piece.partition or "") if label == "partition" else piece.name for label in self._labels]
+            computed = table.compute(batch) if table.compute else []
+            stored = [batch[column.name] for column in self._columns[: len(self._columns) - len(computed)]]
+            columns = [*(pa.repeat(label, len(batch)) for label in labels), *stored, *computed]
+            yield pa.record_batch(columns, self._schema.names).cast(self._schema)
 
     def __arrow_c_schema__(self) -> Any:
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
-
-
-def _widest(column: str, pieces: Sequence[Piece]) -> pa.DataType:
-    types = (map_arrow(piece.path).schema.field(column).type for piece in pieces)
-    return max(types, key=lambda kind: kind.value_type.bit_width)
 
 
 @cache
@@ -94,74 +90,56 @@ def parquet_scan(paths: Sequence[Path]) -> str:
     return f"read_parquet([{literals}], hive_partitioning = false)"
 
 
-@contextmanager
-def connect(
-    store: Store, sql: str, pieces_of: Callable[[Origin], Sequence[Piece]], **settings: Any
-) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection with the views that `sql` names, each over the files that `pieces_of` gives for it."""
-    with cursor(store, **settings) as connection:
-        pieces = {name: pieces_of(origin) for name, origin in tables_in(sql).items()}
+def create_view(connection: duckdb.DuckDBPyConnection, view: View, pieces: Sequence[Piece], locate: Locate) -> None:
+    table, role = view.table, view.table.roles[0]
+    pieces = [piece for piece in pieces if role in piece.files]
 
-        def scan(name: str) -> str:
-            if pieces[name]:
-                return parquet_scan([piece.path for piece in pieces[name]])
-            connection.register(f"no_{name}", PARQUET_VIEWS[name].empty_table())
-            return f"no_{name}"
+    def scan(files: Sequence[File]) -> str:
+        return parquet_scan([locate(file) for file in files])
 
-        for name in pieces.keys() - KEPT_TABLES:
-            if not (view := ARROW_VIEWS.get(name)):
-                connection.execute(f"CREATE TEMP VIEW {name} AS FROM {scan(name)}")
-                continue
-            connection.register(f"stored_{name}" if view.narrow else name, _Scan(view, VIEW_KINDS[name], pieces[name]))
-            if widened := ", ".join(f"{column}::INT[] AS {column}" for column in view.narrow):
-                connection.execute(f"CREATE TEMP VIEW {name} AS SELECT * REPLACE ({widened}) FROM stored_{name}")
-        if "considered" in pieces:
-            # Even with nothing to leave out, the join would read every id.
-            rest = f"ANTI JOIN {scan('omitted')} AS omitted USING (id)" if pieces["omitted"] else ""
-            connection.execute(f"CREATE TEMP VIEW kept AS FROM {scan('considered')} {rest}")
-        yield connection
+    if pieces and table.query:
+        sql = table.query(pieces, scan)
+    elif pieces and pieces[0].files[role].suffix == ".parquet":
+        sql = f"FROM {scan([piece.files[role] for piece in pieces])}"
+    else:
+        connection.register(f"stored_{table.name}", _ArrowScan(view, [(p, locate(p.files[role])) for p in pieces]))
+        # DuckDB widens these lists, so a query that has no use for them reads none.
+        widened = ", ".join(f"{each.name}::INT[] AS {each.name}" for each in table.columns if each.type == NARROWEST)
+        sql = f"SELECT * {f'REPLACE ({widened})' if widened else ''} FROM stored_{table.name}"
+    connection.execute(f"CREATE TEMP VIEW {table.name} AS {sql}")
 
 
-def query(store: Store, sql: str, *, failed: bool = False) -> pa.Table:
+def query(store: Store, views: Views, sql: str, *, failed: bool = False) -> pa.Table:
     """Query the last builds that passed their checks or, with `failed`, the last builds whether or not they did."""
     if _SHOW_TABLES.fullmatch(sql):  # DuckDB has only the views that a query names.
-        return pa.table({"name": VIEW_NAMES})
+        return pa.table({"name": [*views, "checks"]})
     refs = store.refs.all()
 
-    def pieces_of(origin: Origin) -> list[Piece]:
-        kind, role = origin
+    def pieces_of(kind: str) -> list[Piece]:
         by_asset: dict[str, list[Manifest]] = {}
         for node, ref in refs.items():
-            if kind_of(node.asset) == kind and (manifest_id := ref.latest if failed else ref.current):
+            if node.key.kind == kind and (manifest_id := ref.latest if failed else ref.current):
                 by_asset.setdefault(node.asset, []).append(store.manifests.read(manifest_id))
         for manifests in () if failed else by_asset.values():
             require_one_fit(store, manifests)
         return [
-            Piece(store.objects.present(part.files[role]), manifest.partition, asset.partition("/")[2])
-            for asset, manifests in by_asset.items()
+            Piece(manifest.partition, manifest.asset.name, part.files)
+            for manifests in by_asset.values()
             for manifest in manifests
             for part in manifest.parts
-            if role in part.files
         ]
 
     try:
-        with connect(store, sql, pieces_of) as connection:
+        with cursor(store) as connection:
+            for view in views_in(sql, views).values():
+                create_view(connection, view, pieces_of(view.kind), store.objects.present)
             if "checks" in words_in(sql):
-                connection.register(
-                    "checks", _verdicts([store.manifests.read(r.latest) for r in refs.values() if r.latest])
-                )
+                latest = (store.manifests.read(ref.latest) for ref in refs.values() if ref.latest)
+                rows = [{"asset": m.asset, "partition": m.partition} | asdict(v) for m in latest for v in m.verdicts]
+                connection.register("checks", pa.Table.from_pylist(rows, _CHECKS))
             result = connection.sql(sql)
             return pa.table({}) if result is None else result.to_arrow_table()
     except duckdb.CatalogException as error:
-        raise UserError(f"{str(error).splitlines()[0]} The views are {', '.join(VIEW_NAMES)}.") from None
+        raise UserError(f"{str(error).splitlines()[0]} The views are {', '.join(views)}, checks.") from None
     except duckdb.Error as error:
         raise UserError(str(error)) from None
-
-
-def _verdicts(manifests: Sequence[Manifest]) -> pa.Table:
-    rows = [
-        {"asset": manifest.asset, "partition": manifest.partition} | asdict(verdict)
-        for manifest in manifests
-        for verdict in manifest.verdicts
-    ]
-    return pa.Table.from_pylist(rows, _CHECKS)

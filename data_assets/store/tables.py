@@ -1,4 +1,4 @@
-"""The columns of each kind of data file, and reading and writing them."""
+"""Reading and writing data files, and their columns as NumPy arrays."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,44 +13,12 @@ from numpy.typing import NDArray
 
 from data_assets.errors import TransientError
 
-_TEXT = pa.string()
-_TEXT_HASH = ("text_hash", pa.binary(16))  # XXH3-128 of the text.
-
 PARQUET_OPTIONS = {
     "compression": "zstd",
     "compression_level": 1,
     "write_statistics": False,
     "write_page_checksum": True,
 }
-
-# Parquet, by role.
-DOCUMENTS = pa.schema(
-    [
-        *[(name, _TEXT) for name in ("partition", "split", "id", "text", "meta", "source_file")],
-        ("source_row", pa.int64()),
-        ("bytes", pa.int32()),
-        _TEXT_HASH,
-        ("flaw", _TEXT),
-    ]
-)
-REJECTS = pa.schema([("partition", _TEXT), ("source_file", _TEXT), ("source_row", pa.int64()), ("reason", _TEXT)])
-DROPPED = pa.schema([(name, _TEXT) for name in ("partition", "id", "reason", "duplicate_of")])
-# The dropped rows alone. Later stages are keyed by these, so a change of reason redoes nothing.
-OMITTED = pa.schema([("id", _TEXT), ("row", pa.int32())])
-
-# Arrow IPC streams of one batch, by role. `row` is the document's position in its chunk.
-_KEYS = [("split", _TEXT), ("id", _TEXT), ("row", pa.int32())]
-KEY_COLUMNS = [name for name, _ in _KEYS]
-BYTE_SHARDS = pa.schema([*_KEYS, _TEXT_HASH, ("text", _TEXT)])
-TOKEN_SAMPLES = pa.schema(
-    [
-        *_KEYS,
-        *[(name, pa.list_(pa.uint32())) for name in ("stored_ids", "reference_ids")],
-        *[(name, _TEXT) for name in ("text", "decoded")],
-    ]
-)
-# Beside the keys, `shards` has `input_ids` and `length`, `structure` has `ast_types` and `ast_depths` in its shard's
-# order, `entropies` has `entropies`, and `patches` has `patch_lengths`. Integers are of the narrowest unsigned type.
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:
@@ -108,7 +76,7 @@ def ragged(column: pa.Array) -> tuple[NDArray[Any], NDArray[np.int32]]:
         width: Any = np.int64 if pa.types.is_large_string(column.type) else np.int32
         offsets = np.frombuffer(column.buffers()[1], width)[column.offset : column.offset + len(column) + 1]
     if pa.types.is_list(column.type):
-        return np.from_dlpack(column.values), offsets  # `to_numpy` would import pandas, which takes 0.2 s.
+        return np.from_dlpack(column.values), offsets
     return np.frombuffer(column.buffers()[2] or b"", np.uint8), offsets
 
 
@@ -141,3 +109,27 @@ def text_hashes(batch: pa.RecordBatch) -> NDArray[np.uint64]:
     """The `text_hash` column as two numbers a row."""
     column = batch["text_hash"]
     return np.frombuffer(column.buffers()[1] or b"", "<u8").reshape(-1, 2)[column.offset : column.offset + len(column)]
+
+
+def take_rows(column: pa.Array, rows: Any) -> pa.Array:
+    """As `column.take(rows)`, for a column with no nulls.
+
+    Arrow copies a list number by number but a string at once, so lists go as strings.
+    """
+    if not pa.types.is_list(column.type):
+        return column.take(rows)
+    values, offsets = ragged(column)
+    buffers = [None, pa.py_buffer(offsets * np.int64(values.itemsize)), pa.py_buffer(values)]
+    _, ends, data = pa.Array.from_buffers(pa.large_binary(), len(column), buffers).take(rows).buffers()
+    taken = np.frombuffer(ends, np.int64, len(rows) + 1) // values.itemsize
+    return list_column(np.frombuffer(data, values.dtype, taken[-1]), taken)
+
+
+def take_batch(batch: pa.RecordBatch, rows: Any) -> pa.RecordBatch:
+    return pa.record_batch([take_rows(column, rows) for column in batch.columns], schema=batch.schema)
+
+
+def row_with_id(batch: pa.RecordBatch | pa.Table, document_id: str) -> Any:
+    """A slice of one row, or of none."""
+    row = pc.index(batch["id"], document_id).as_py()
+    return batch[row : row + 1] if row >= 0 else batch[:0]

@@ -16,7 +16,7 @@ import tokenizers
 from numpy.typing import NDArray
 
 from data_assets.store import tables
-from data_assets.store.taking import take_rows
+from data_assets.store.tables import take_rows
 from data_assets.tokenization.pieces import Encoded, encode_whole
 
 _LOCAL_STEPS = {

@@ -5,7 +5,7 @@ import sys
 import dagster as dg
 import pytest
 
-from data_assets.cli.results import print_table
+from data_assets.cli.display import print_table
 
 
 def test_build_status_and_sql(small):
@@ -23,7 +23,7 @@ def test_build_status_and_sql(small):
 
     with dg.DagsterInstance.from_config(str(small.store.dagster_home)) as instance:
         assert [run.is_success for run in instance.get_runs()] == [True]
-        assert instance.get_materialized_partitions(dg.AssetKey(["shards", "bpe"])) == {"code", "prose"}
+        assert instance.get_materialized_partitions(dg.AssetKey("shards_bpe")) == {"code", "prose"}
         assert not instance.telemetry_enabled
 
     small.write("code/b.jsonl", ["more"])

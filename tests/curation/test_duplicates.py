@@ -3,7 +3,7 @@ import random
 import pytest
 
 from data_assets.curation import clusters
-from data_assets.store.garbage import collect_garbage
+from data_assets.store.maintenance import collect_garbage
 from tests.curation.oracles import components, similarities
 from tests.support.text import prose
 from tests.support.workspace import work_done

@@ -30,7 +30,7 @@ def start_until_midway(project):
 
 
 def workers_of(build):
-    return [child for child in build.children() if "spawn_main" in " ".join(child.cmdline())]
+    return [child for child in build.children() if "import serve" in " ".join(child.cmdline())]
 
 
 def start_until_a_worker_starts(project):

@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_assets.entropy import rules
-from data_assets.entropy.calibration import Scored, calibrate
-from data_assets.entropy.rules import PatchRule, patch_lengths
+from data_assets.entropy.rules import PatchRule, Scored, calibrate, patch_lengths
 from data_assets.entropy.tokens import column_of
 from tests.entropy.oracles import patches_of
 

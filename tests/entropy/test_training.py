@@ -64,7 +64,7 @@ def test_checkpoints_take_a_small_share_of_the_time(tmp_path, monkeypatch, save_
     assert sum(spent["saves"]) < 0.025 * sum(spent["steps"])
 
 
-@pytest.mark.parametrize("place", ["transformer.Transformer.to", "muon.Muon.step"])
+@pytest.mark.parametrize("place", ["transformer.Transformer.to", "training.Muon.step"])
 def test_no_memory_for_the_model_or_its_optimizer_is_a_transient_error(monkeypatch, place):
     monkeypatch.setattr(f"data_assets.entropy.{place}", lambda *_: run_out_of_memory())
     with pytest.raises(TransientError, match="the GPU has no room for"):

@@ -1,5 +1,7 @@
 import shutil
+from functools import partial
 
+from data_assets.graph import changes_since
 from data_assets.loading.freshness import outdated
 from data_assets.store.snapshots import served
 from tests.support.text import prose
@@ -8,7 +10,9 @@ from tests.support.workspace import work_done
 
 def said(workspace, *, config=True, whole=True):
     store = workspace.store
-    return outdated(store, workspace.file if config else None, served(store, "byte_shards"), whole=whole)
+    return outdated(
+        store, partial(changes_since, workspace.file) if config else None, served(store, "byte_shards"), whole=whole
+    )
 
 
 def test_a_changed_source_is_noticed_through_the_config_and_a_changed_input_through_refs(small):
@@ -52,4 +56,4 @@ def test_a_build_that_could_not_read_its_source_is_told_of_until_one_can(small):
 def test_a_new_tokenizer_that_cannot_be_found_outdates_the_old_one(small):
     small.build("shards")
     store = small.configure(tokenizers={"bpe": {"pretrained": "./absent"}}).store
-    assert "absent is not a folder" in outdated(store, small.file, served(store, "shards/bpe"))
+    assert "absent is not a folder" in outdated(store, partial(changes_since, small.file), served(store, "shards/bpe"))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from data_assets import open_store
 from data_assets.errors import UserError
 from data_assets.loading.freshness import OutdatedWarning
-from data_assets.store.garbage import collect_garbage
+from data_assets.store.maintenance import collect_garbage
 from tests.support.loading import KINDS, loader_of, rows_of, samples_of
 from tests.support.text import prose
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from data_assets.cli.demo_project import write_demo_project
+from data_assets.cli.scaffolding import write_demo_project
 from tests.support.loading import torchrun
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "train.py"

@@ -1,3 +1,4 @@
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,13 @@ import pytest
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._daemon.run_coordinator import QueuedRunCoordinatorDaemon
 
+from data_assets.dagster_home import prepare_home
+from data_assets.entropy.byte_shards import ByteShards
 from data_assets.errors import TransientError
-from data_assets.orchestration.home import prepare_home
-from data_assets.orchestration.liveness import alive, fail_dead_runs
-from data_assets.orchestration.opening import open_instance
-from data_assets.orchestration.project_definitions import definitions_for
-from data_assets.pipeline.stages.byte_shards import ByteShards
+from data_assets.orchestration import build_definitions
+from data_assets.orchestration.events import Reporter
+from data_assets.orchestration.recording import open_instance
+from data_assets.orchestration.runs import alive, fail_dead_runs
 from tests.orchestration.conftest import failure_text
 from tests.support.text import code
 from tests.support.workspace import Workspace
@@ -26,7 +28,6 @@ def test_materializing_in_dagster_gives_the_same_store_as_build(deployment, smal
     twin.build()
     for key in ("code", "prose"):
         assert deployment.run("all_assets", partition_key=key).success
-    assert deployment.start_workers.call_count == 2, "a run's steps share their workers"
     states = small.states()
     assert {name: s.manifest.id for name, s in states.items()} == {n: s.manifest.id for n, s in twin.states().items()}
     for state in states.values():
@@ -36,34 +37,34 @@ def test_materializing_in_dagster_gives_the_same_store_as_build(deployment, smal
 
 @pytest.mark.parametrize("assets", [[], ["raw", "chunks"], ["shards/bpe", "byte_shards", "patches"]])
 def test_a_backfill_is_one_run_that_gives_each_partition_its_own_version(deployment, small, assets):
-    for _ in ("with work to do", "with none"):
+    for has_work in (True, False):
         result = deployment.backfill(assets, "code", "prose")
         assert result.success
         events = [event.materialization for event in result.get_asset_materialization_events()]
-        told = [(event.asset_key.to_user_string(), event.partition) for event in events]
+        told = [(event.asset_key, event.partition) for event in events]
         assert len(told) == len(set(told))
         for node in small.project.nodes(assets):
-            tags = events[told.index(node)].tags
-            assert tags["dagster/data_version"] == small.store.current(node).data_version
-        checked = {
-            (e.asset_key.to_user_string(), e.partition, e.check_name) for e in result.get_asset_check_evaluations()
-        }
+            event = events[told.index((deployment.key(node.asset), node.partition))]
+            assert event.tags["dagster/data_version"] == small.store.current(node).data_version
+            assert ("seconds" in event.metadata) == has_work
+        checked = {(e.asset_key, e.check_name) for e in result.get_asset_check_evaluations()}
         project = small.project
-        assert checked >= {
-            (*node, check.name) for node in project.nodes(assets) for check in project.checks[node.asset]
-        }
+        assert checked >= {(deployment.key(a), c.name) for a in project.assets_named(assets) for c in project.checks[a]}
+        assert not [event for event in result.all_events if event.is_step_skipped]
 
 
 def test_a_backfill_finishes_the_partitions_that_do_not_fail(deployment, small):
     small.write("code/b.jsonl", "not JSON\n" * 30)
     result = deployment.backfill(["chunks", "selection"], "code", "prose")
     assert "chunks[code]: check few_rejects" in failure_text(result)
-    assert deployment.record("selection", "prose") and not deployment.record("selection", "code")
+    assert (
+        deployment.colours("chunks") == deployment.colours("selection") == {"code": "FAILED", "prose": "MATERIALIZED"}
+    )
 
 
 def test_a_backfill_retrains_when_its_config_says_so(deployment, small):
     small.build("tokenizer")
-    config = {"ops": {"tokenizer__bpe": {"config": {"retrain": True}}}}
+    config = {"ops": {"build_assets": {"config": {"retrain": True}}}}
     assert deployment.backfill(["selection", "tokenizer/bpe"], "code", "prose", config).success
     assert small.states()["tokenizer/bpe"].manifest.recipe.settings["retrains"] == 1
 
@@ -78,10 +79,11 @@ def test_an_unpartitioned_asset_builds_and_reports_the_partitions_it_needs(deplo
 def test_a_blocking_check_fails_the_step_and_stops_what_follows(deployment, small):
     small.write("code/b.jsonl", "not JSON\n" * 30)
     result = deployment.run("all_assets", partition_key="code")
-    (failed,) = [evaluation for evaluation in result.get_asset_check_evaluations() if not evaluation.passed]
-    assert (failed.check_name, failed.partition, failed.blocking) == ("few_rejects", "code", True)
+    failed = deployment.check("chunks", "few_rejects")
+    assert (failed.passed, failed.severity) == (False, dg.AssetCheckSeverity.ERROR)
     assert "b.jsonl" in failed.metadata["examples"].records[0].data["row"]
-    assert "rejects" in failed.metadata["sql"].text
+    program, *arguments = shlex.split(failed.metadata["command"].text)
+    assert program == "data-assets" and Workspace(small.root.parent).run(*arguments).stdout.count("b.jsonl") == 30
     assert not result.success
     assert not deployment.record("selection", "code")
 
@@ -93,7 +95,7 @@ def test_a_failure_upstream_is_named_and_not_retried(deployment, small):
     assert not [event for event in result.all_events if event.is_step_up_for_retry]
 
 
-def test_a_passing_fault_is_retried_but_not_for_ever(deployment):
+def test_a_transient_error_is_retried_but_not_for_ever(deployment):
     faults, build = [TransientError("a worker died")] * 4, ByteShards.build
 
     def flaky(stage, context):
@@ -117,22 +119,25 @@ def test_retraining_happens_once_for_each_request(deployment, small):
     small.write("code/b.jsonl", code(200, seed=5))
     assert deployment.materialize("tokenizer/bpe").success
     assert fit() == (0, first)
+    small.build("selection")
+    assert deployment.materialize("tokenizer/bpe").success and fit() == (0, first)
+    note = deployment.metadata("tokenizer/bpe")["fit kept"].text
+    assert "code changed since it was fitted" in note and "retrain_tokenizer_bpe" in note
 
     # The fault strikes after the new tokenizer is published, so a second request would be a second fit.
-    faults = [TransientError("the disk hiccuped"), []]
-    with mock.patch("data_assets.orchestration.events.Reporter.result", side_effect=faults):
-        result = deployment.run("retrain_tokenizer__bpe")
+    with mock.patch.object(Reporter, "evaluations", side_effect=[TransientError("the disk hiccuped"), []]):
+        result = deployment.run("retrain_tokenizer_bpe")
     assert [event for event in result.all_events if event.is_step_up_for_retry]
     assert fit()[0] == 1 and fit()[1] != first
-    assert deployment.run("retrain_tokenizer__bpe").success
-    assert fit()[0] == 2
+    assert deployment.run("retrain_tokenizer_bpe").success
+    assert fit()[0] == 2 and "fit kept" not in deployment.metadata("tokenizer/bpe")
 
 
 def test_steps_that_use_a_gpu_share_a_pool(small):
     with mock.patch.object(ByteShards, "uses_gpu", True):
-        definitions = definitions_for(small.file)
-    pools = {asset.key.to_user_string(): asset.op.pool for asset in definitions.assets}
-    assert {name: pool for name, pool in pools.items() if pool} == {"byte_shards": "gpu"}
+        definitions = build_definitions(small.file)
+    assert [asset.op.pool for asset in definitions.assets] == ["gpu"]
+    assert [asset.op.pool for asset in build_definitions(small.file).assets] == [None]
     assert [op.pool for op in definitions.resolve_job_def("update").graph.node_defs] == ["gpu"]
 
 
@@ -150,7 +155,7 @@ def test_the_gpu_slot_of_a_killed_run_is_freed(small):
     settings = prepare_home(small.store) / "dagster.yaml"
     settings.write_text(settings.read_text().replace("max_concurrent_runs: 1", "max_concurrent_runs: 9"))
     with mock.patch.object(ByteShards, "uses_gpu", True):
-        job = definitions_for(small.file).resolve_job_def("update")
+        job = build_definitions(small.file).resolve_job_def("update")
     location = RegisteredCodeLocationOrigin("data-assets")
     origin = RemoteJobOrigin(RemoteRepositoryOrigin(location, "__repository__"), job.name)
     daemon = QueuedRunCoordinatorDaemon(interval_seconds=1)
@@ -165,9 +170,40 @@ def test_the_gpu_slot_of_a_killed_run_is_freed(small):
             instance.create_run_for_job(job, status=dg.DagsterRunStatus[status], remote_job_origin=origin)
             for status in ("STARTED", "QUEUED")
         )
-        with suppress(InterruptedError), alive(instance, first.run_id):
-            fail_dead_runs(instance)
+        with suppress(InterruptedError), alive(small.store, first.run_id):
+            fail_dead_runs(small.store, instance)
             assert next_to_start() == []
             raise InterruptedError  # As after a kill, the lock is free and the mark stays.
-        fail_dead_runs(instance)
+        fail_dead_runs(small.store, instance)
         assert next_to_start() == [second.run_id]
+
+
+def test_labels_differ_and_job_names_are_plain(small):
+    definitions = build_definitions(small.configure(tokenizers={"bpe": {"structure": True}, "gpt-2": {}}).file)
+    labels = [key.path[-1] for key in definitions.resolve_all_asset_keys()]
+    assert len(set(labels)) == len(small.project.assets) and {"shards_bpe", "tokenizer_gpt_2"} <= set(labels)
+    assert {"retrain_tokenizer_bpe", "retrain_tokenizer_gpt_2"} <= {job.name for job in definitions.jobs}
+
+
+def test_a_partition_added_by_hand_gives_a_message(deployment):
+    deployment.instance.add_dynamic_partitions("partition", ["mine"])
+    assert "Partitions are not added in Dagster" in failure_text(deployment.materialize("chunks", "mine"))
+    assert sorted(deployment.instance.get_dynamic_partitions("partition")) == ["code", "prose"]
+
+
+def test_a_check_with_bad_sql_fails_with_the_error(deployment, small):
+    small.configure(checks={"custom": {"mine": {"sql": "SELECT txt FROM documents"}}})
+    assert not deployment.materialize("chunks", "code").success
+    failed = deployment.check("chunks", "mine")
+    assert not failed.passed and '"txt" not found' in failed.metadata["result"].text
+
+
+def test_outdated_shards_say_so_until_they_are_rebuilt(deployment, small):
+    assert deployment.run("update").success and deployment.check("shards/bpe", "up_to_date").passed
+    small.write("code/b.jsonl", code(200, seed=5))
+    assert deployment.run("retrain_tokenizer_bpe").success
+    for key in ("code", "prose"):
+        outdated = deployment.check("shards/bpe", "up_to_date")
+        assert not outdated.passed and f"shards/bpe[{key}] is outdated" in outdated.metadata["result"].text
+        assert deployment.materialize("shards/bpe", key).success
+    assert deployment.check("shards/bpe", "up_to_date").passed

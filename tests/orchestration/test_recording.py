@@ -1,22 +1,15 @@
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import dagster as dg
 import pytest
-from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as Status
-from dagster._core.storage.event_log import SqliteEventLogStorage
 from dagster._utils.test.data_versions import get_stale_status_resolver
 
 from data_assets.errors import UserError
-from data_assets.orchestration.home import recorded_manifests
-from data_assets.orchestration.instance import _ConnectedEventLog
-from data_assets.orchestration.opening import open_instance
-from data_assets.orchestration.recording import record_build
+from data_assets.orchestration.recording import open_instance, record_build
 from tests.support.text import code
 from tests.support.workspace import Workspace
 
@@ -24,8 +17,8 @@ from tests.support.workspace import Workspace
 ENDLESS = """
 import pathlib, time
 from data_assets.orchestration.recording import record_build
-from data_assets.pipeline.project import Project
-record_build(Project(pathlib.Path("data_assets.yaml")), iter(lambda: time.sleep(600), 0))
+from data_assets.graph import open_project
+record_build(open_project(pathlib.Path("data_assets.yaml")), iter(lambda: time.sleep(600), 0))
 """
 
 
@@ -38,44 +31,31 @@ def statuses(workspace):
         return [run.status.value for run in instance.get_runs()]
 
 
-def test_checks_are_tied_to_the_right_partition_and_materialization(deployment, small):
-    record(small, "chunks")
-    small.write("code/b.jsonl", "not JSON\n" * 30)
-    record(small, "chunks")
-    key = dg.AssetCheckKey(dg.AssetKey("chunks"), "few_rejects")
-    found = deployment.instance.event_log_storage.get_asset_check_partition_info([key])
-    assert {info.partition_key: (info.latest_execution_status, info.is_current) for info in found} == {
-        "code": (Status.FAILED, True),
-        "prose": (Status.SUCCEEDED, True),
-    }
-    assert statuses(small) == ["FAILURE", "SUCCESS"]
-
-
 def test_a_partition_that_passes_does_not_hide_one_that_failed(deployment, small):
     def shown():
-        key = dg.AssetCheckKey(dg.AssetKey("chunks"), "few_rejects")
-        record = deployment.instance.event_log_storage.get_latest_asset_check_execution_by_key([key])[key]
-        assert record.evaluation.target_materialization_data.storage_id == deployment.record("chunks").storage_id
-        return record.partition or record.evaluation.metadata["fails in"].text, record.status
+        evaluation = deployment.check("chunks", "few_rejects")
+        return evaluation.passed, [row.data["passed"] for row in evaluation.metadata["by partition"].records]
 
+    record(small, "chunks")
     bad = small.write("code/b.jsonl", "not JSON\n" * 30)
-    outcomes = small.try_build("chunks")
-    record_build(small.project, [outcomes[name] for name in ("raw[code]", "chunks[code]", "chunks[prose]")])
-    assert shown() == ("code", Status.FAILED)
+    record(small, "chunks")
+    assert statuses(small) == ["FAILURE", "SUCCESS"] and shown() == (False, [False, True])
     assert deployment.materialize("chunks", "prose").success
-    assert shown() == ("code", Status.FAILED)
+    assert shown() == (False, [False, True])
     bad.unlink()
     assert deployment.materialize("chunks", "code").success
-    assert shown() == ("code", Status.SUCCEEDED)
+    assert shown() == (True, [True, True])
 
 
 def test_dagster_calls_an_asset_unsynced_only_when_its_input_has_other_data(deployment, small):
     def unsynced():
         resolver = get_stale_status_resolver(deployment.instance, list(deployment.definitions.assets))
         nodes = small.project.nodes(["chunks", "selection", "tokenizer", "shards"])
-        states = {str(n): resolver.get_status(dg.AssetKey(n.asset.split("/")), n.partition).value for n in nodes}
+        states = {str(n): resolver.get_status(deployment.key(n.asset), n.partition).value for n in nodes}
         return [name for name, status in states.items() if status != "FRESH"]
 
+    assert deployment.materialize("shards/bpe", "code").success  # Its tokenizer is fitted on the way.
+    assert unsynced() == ["shards/bpe[prose]"], "which is missing"
     record(small, "shards")
     assert deployment.materialize("selection", "code").success
     assert unsynced() == []
@@ -91,7 +71,6 @@ def test_going_back_to_an_earlier_version_is_recorded_even_if_its_build_was_not(
     record(small, "raw")
     extra.unlink()
     small.build("raw")
-    assert first.id not in recorded_manifests(small.store)
     record(small, "raw")
     assert deployment.record("raw", "code").asset_materialization.tags["dagster/data_version"] == first.data_version
 
@@ -110,30 +89,20 @@ def test_the_history_moves_with_the_store_and_a_plain_instance_reads_it(small, t
         assert {key.to_user_string() for key in plain.get_asset_keys()} == {"raw", "chunks"}
 
 
-def test_the_event_log_has_the_rows_that_dagster_itself_would_write(deployment, small, tmp_path_factory):
-    def rows(home):
-        with closing(sqlite3.connect(home / "history/runs/index.db")) as index:
-            index.row_factory = sqlite3.Row
-            found = [
-                dict(row)
-                for name in ("event_logs", "asset_check_executions")
-                for row in index.execute(f"SELECT * FROM {name}")
-            ]
-        return [row | {"create_timestamp": None} for row in found]
-
-    small.write("code/b.jsonl", "not JSON\n" * 30)
-    record(small, "chunks")
-    assert deployment.materialize("selection", "prose").success
-    runs = reversed(deployment.instance.get_runs())
-    events = [event for run in runs for event in deployment.instance.all_logs(run.run_id)]
-    homes = [tmp_path_factory.mktemp(name) for name in ("ours", "plain")]
-    for home, storage in zip(homes, (_ConnectedEventLog, SqliteEventLogStorage), strict=True):
-        log = storage(str(home / "history/runs"))
-        for event in events:
-            log.store_event(event)
-        log.dispose()
-    assert rows(homes[0]) == rows(homes[1])
-    assert {row.get("execution_status") for row in rows(homes[0])} == {None, "SUCCEEDED", "FAILED"}
+@pytest.mark.parametrize(
+    "named",
+    [
+        "instance_class:  # Writes events faster.\n  module: data_assets.orchestration.instance\n  class: Instance\n",
+        "instance_class: {class: Instance, module: 'data_assets.orchestration.instance'}\n",
+    ],
+)
+def test_the_settings_of_a_released_store_are_migrated_by_a_build_with_nothing_to_do(small, named):
+    small.build("raw")
+    before, after = "telemetry:\n  enabled: false\n\n", "# Mine.\nnux: {enabled: false}\n"
+    settings = small.write("store/dagster/dagster.yaml", f"{before}{named}\n{after}")
+    assert "Everything is fresh" in small.run("build", "--select", "raw").stdout
+    assert settings.read_text() == before + after
+    assert statuses(small) == []
 
 
 def test_a_damaged_instance_costs_no_data(small):
@@ -143,7 +112,8 @@ def test_a_damaged_instance_costs_no_data(small):
         record(small, "chunks")
     shutil.rmtree(small.store.dagster_home)
     record(small, "chunks")
-    assert small.states()["chunks[code]"].manifest.id in recorded_manifests(small.store)
+    with open_instance(small.project) as instance:
+        assert instance.has_asset_key(dg.AssetKey("chunks"))
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, "FAILURE"), (signal.SIGINT, "CANCELED")])

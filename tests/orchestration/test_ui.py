@@ -1,8 +1,10 @@
 """The real web server and daemon."""
 
+import gzip
 import http.client
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -16,7 +18,7 @@ import psutil
 import pytest
 
 from tests.support.browser import PATIENCE_SECONDS, browser, is_installed
-from tests.support.text import code, prose
+from tests.support.text import code, jsonl, prose
 from tests.support.workspace import COMMAND
 
 CHECKOUT = Path(__file__).parents[2]
@@ -31,7 +33,7 @@ def wait_for(condition, what):
     deadline = time.monotonic() + 2 * PATIENCE_SECONDS
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(2)
+        time.sleep(1)
     return result
 
 
@@ -89,7 +91,7 @@ def started(command, **options):
 def ui(workspace, port):
     with started([*COMMAND, "ui", "--port", str(port)], cwd=workspace.root) as process:
         process.banner = "".join(process.stdout.readline() for _ in range(4))
-        assert f"Ready at http://127.0.0.1:{port}" in process.banner
+        assert f"Ready at http://127.0.0.1:{port}/asset-groups" in process.banner
         yield process
 
 
@@ -121,7 +123,7 @@ def test_dagster_dev_shows_the_demo_in_a_fresh_checkout(tmp_path):
             return assets(port)
 
     with started(command, cwd=tmp_path, env=environment):
-        assert {"raw", "shards/bpe", "patches"} <= wait_for(loaded, "the definitions")
+        assert {"raw", "shards_bpe", "patches"} <= wait_for(loaded, "the definitions")
         query = '{ assetNodeOrError(assetKey: {path: ["raw"]}) { ... on AssetNode { partitionKeys } } }'
         assert "python" in wait_for(lambda: ask(port, query)["partitionKeys"], "the partitions")
 
@@ -130,83 +132,143 @@ def test_dagster_dev_shows_the_demo_in_a_fresh_checkout(tmp_path):
 @pytest.mark.skipif(not is_installed(), reason="needs chromium and chromedriver on PATH")
 def test_a_day_in_the_ui(small, tmp_path_factory):
     port, shots = free_port(), tmp_path_factory.mktemp("screenshots")
+    location = 'repositoryLocationName: "data_assets.definitions", repositoryName: "__repository__"'
+    long_name = "a-tokenizer-with-a-long-name"
+    small.configure(tokenizers={"bpe": {"vocab_size": 400}, long_name: {"vocab_size": 300}}, patches={"mode": "space"})
     for name in ("code", "prose"):  # With no data yet, the sensor cannot get ahead of the clicks.
         (small.root / name / "a.jsonl").unlink()
 
     def stale():
         return [name for name, state in small.states().items() if state.condition != "fresh"]
 
+    def node(asset, fields):
+        return ask(
+            port, f'{{ assetNodeOrError(assetKey: {{path: ["{asset}"]}}) {{ ... on AssetNode {{ {fields} }} }} }}'
+        )
+
+    def checks(asset):
+        listed = (
+            "assetChecksOrError { ... on AssetChecks { checks { name executionForLatestMaterialization { status } } } }"
+        )
+        found = node(asset, listed)["assetChecksOrError"]["checks"]
+        return {check["name"]: (check["executionForLatestMaterialization"] or {}).get("status") for check in found}
+
+    def colours(asset):
+        return tuple(node(asset, "partitionStats { numMaterialized numFailed }")["partitionStats"].values())
+
     with ui(small, port) as process, browser(f"http://127.0.0.1:{port}", shots / "profile") as page:
 
         def look(path, *texts):
+            """The page's text, once it has these. The page is then left, since its polling would slow the runs."""
             page.open(path)
             page.see(*texts)
-            page.driver.save_screenshot(shots / f"{len(list(shots.glob('*.png')))}.png")
+            page.driver.save_screenshot(shots / f"{len(list(shots.glob('*.png'))):02}.png")
+            text = page.text
+            page.driver.get("about:blank")
+            return text
 
-        def launch(path, partitions):
+        def materialize(path, choose=None):
+            before = last_run(port)
             page.open(path)
             page.click("//button[starts-with(normalize-space(), 'Materialize')]")
-            page.see("Partition selection")
-            page.until(
-                lambda: page.click(f"//button[.='{partitions}']") or "0 partitions" not in page.text, "none chosen"
-            )
-            page.click("//*[@role='dialog']//button[starts-with(normalize-space(), 'Launch')]")
-            page.until(lambda: not page.find("//*[@role='dialog']"), "the dialog stayed")
-            page.driver.get("about:blank")  # Its polling would slow the runs.
+            if choose:
+                page.until(lambda: page.find("//*[@role='dialog']"), "no dialog")
+                for button in page.find("//button[normalize-space()='Confirm']"):  # Its upstream is not built yet.
+                    button.click()
+                page.see("Partition selection")
+                choose()
+                page.click("//*[@role='dialog']//button[starts-with(normalize-space(), 'Launch')]")
+                page.until(lambda: not page.find("//*[@role='dialog']"), "the dialog stayed")
+            run = next_run(port, before)
+            page.driver.get("about:blank")
+            return run
+
+        def all_of(which):
+            button = f"//button[.='{which}']"
+            return lambda: page.until(lambda: page.click(button) or "0 partitions" not in page.text, "none chosen")
+
+        def add_a_partition():
+            page.click("//*[@role='dialog']//*[text()='Add a partition']")
+            page.until(lambda: page.find("//input[@placeholder='name']"), "no field")[0].send_keys("mine")
+            page.click("//button[normalize-space()='Save']")
+            page.see("1 partition")
 
         assert "on   build_changes" in process.banner and "off  poll_remote_sources_daily" in process.banner
         ask(port, f'mutation {{ stopSensor(id: "{sensor_id(port)}") {{ __typename }} }}')
         small.write("code/a.jsonl", code(60))
         small.write("prose/a.jsonl", prose(80))
         small.run("build", "--select", "chunks", "--partition", "prose")
-        built = last_run(port)
         look("/runs", "command_line_build")
-        look("/asset-groups", "raw", "selection", "entropy_model", "patches")
+        look("/asset-groups", "raw", "tokenizer_bpe", "shards_bpe", "patches")
+        look("/jobs", "retrain_tokenizer_bpe")
 
-        launch("/assets/chunks", "Missing")
-        assert next_run(port, built)["status"] == "SUCCESS"
-        assert "chunks[code]" not in stale() and "selection[code]" in stale()
-        look("/assets/chunks?view=partitions&partition=code", "language", "python", "plot: lengths")
+        # One partition of a new tokenizer's shards is current at once.
+        assert materialize("/assets/shards_bpe", all_of("Latest"))["status"] == "SUCCESS"
+        assert "Unsynced" not in look("/assets/shards_bpe?view=partitions&partition=prose", "plot: lengths")
+        assert node("shards_bpe", 'staleStatus(partition: "prose")') == {"staleStatus": "FRESH"}
 
-        launch("/asset-groups", "All")
-        query = "{ partitionBackfillsOrError { ... on PartitionBackfills { results { status } } } }"
-        wait_for(lambda: ask(port, query)["results"] != [{"status": "REQUESTED"}], "the backfill")
-        assert ask(port, query)["results"] == [{"status": "COMPLETED_SUCCESS"}]
-        assert stale() == []
-        query = (
-            "{ partitionBackfillsOrError { ... on PartitionBackfills { results { runs { tags { key value } } } } } }"
-        )
-        runs = [{tag["key"]: tag["value"] for tag in run["tags"]} for run in ask(port, query)["results"][0]["runs"]]
-        assert {"code", "prose"} in [{v for k, v in tags.items() if "partition_range" in k} for tags in runs]
-        look("/assets/patches", "plot: sample")
+        # In a backfill, each asset has its own result and time.
+        materialize("/asset-groups", all_of("All"))
+        results = "results { status runs { stepStats { status } } }"
+        query = f"{{ partitionBackfillsOrError {{ ... on PartitionBackfills {{ {results} }} }} }}"
+        wait_for(lambda: ask(port, query)["results"][0]["status"] != "REQUESTED", "the backfill")
+        (backfill,) = ask(port, query)["results"]
+        assert backfill["status"] == "COMPLETED_SUCCESS" and stale() == []
+        assert {step["status"] for run in backfill["runs"] for step in run["stepStats"]} == {"SUCCESS"}
+        look("/assets/patches?view=partitions&partition=code", "language", "python", "seconds", "plot: sample")
+        look("/assets/shards_bpe", "Row count\n140", "total documents", "bytes per token, by tokenizer", long_name)
+        page.open("/assets/patches")
         page.click("//*[text()='[Show Markdown]']")
         page.until(
-            lambda: (
-                page.find("//*[@role='dialog']//img")[0:1]
-                and page.find("//*[@role='dialog']//img")[0].get_property("naturalWidth")
-            ),
-            "no plot",
+            lambda: [i for i in page.find("//*[@role='dialog']//img") if i.get_property("naturalWidth")], "no plot"
         )
-        page.driver.get("about:blank")
 
-        backfilled = last_run(port)
-        small.write("code/dropped.jsonl", "not JSON\n" * 30)
-        small.write("prose/dropped.jsonl", prose(7, seed=1))
-        small.configure(tokenizers=small.config["tokenizers"] | {"tiny": {"vocab_size": 300, "train_on": ["prose"]}})
-        selector = 'repositoryLocationName: "data_assets.definitions", repositoryName: "__repository__"'
+        # A fit is kept when its data moves on, and retraining outdates its shards.
+        small.write("code/b.jsonl", code(200, seed=5))
+        small.run("build")
+        assert materialize("/assets/tokenizer_bpe")["status"] == "SUCCESS"
+        look("/assets/tokenizer_bpe", "fit kept", "code changed since it was fitted", "retrain_tokenizer_bpe")
+        assert materialize("/locations/data_assets.definitions/jobs/retrain_tokenizer_bpe")["status"] == "SUCCESS"
+        assert checks("shards_bpe")["up_to_date"] == "FAILED"
+        look("/assets/shards_bpe?view=checks&checkDetail=up_to_date", "is outdated: tokenizer/bpe changed")
+        look("/assets/shards_bpe?view=partitions&partition=code", "Unsynced")
+
+        run = materialize("/assets/chunks", add_a_partition)
+        look(f"/runs/{run['id']}", "Partitions are not added in Dagster")
+        ask(port, 'mutation { wipeAssets(assetPartitionRanges: [{assetKey: {path: ["selection"]}}]) { __typename } }')
+        wait_for(lambda: colours("selection") == (2, 0), "the wiped asset to return")
+
+        # A mistake in the config takes the graph's place, and mending it is enough.
         ask(
             port,
-            f'mutation {{ startSensor(sensorSelector: {{{selector}, sensorName: "build_changes"}}) {{ __typename }} }}',
+            f'mutation {{ startSensor(sensorSelector: {{{location}, sensorName: "build_changes"}}) {{ __typename }} }}',
         )
-        run = next_run(port, backfilled)
-        assert (run["jobName"], run["status"]) == ("update", "FAILURE")
-        assert small.column("SELECT count(*) FROM shards WHERE tokenizer = 'tiny'") == [87]
-        wait_for(lambda: "shards/tiny" in assets(port), "the new tokenizer to appear")
-        look(f"/runs/{run['id']}", "few_rejects")
-        look("/assets/chunks?view=checks&checkDetail=few_rejects", "few_rejects", "Failed", "30 found")
-        assert not any(
-            button.is_enabled() for button in page.find("//button[starts-with(normalize-space(), 'Execute')]")
+        small.write("data_assets.yaml", small.file.read_text().replace("tokenizers", "tokenisers"))
+        page.open("/asset-groups")
+        page.click("//button[contains(., 'Reload definitions')]")
+        wait_for(lambda: assets(port) == {"config_has_a_mistake"}, "the mistake to show")
+        wait_for(lambda: checks("config_has_a_mistake") == {"valid": "FAILED"}, "it to turn red")
+        look("/asset-groups", "config_has_a_mistake")
+        look("/assets/config_has_a_mistake", "did you mean 'tokenizers'")
+        small.write("cut/a.jsonl.gz", gzip.compress(jsonl(code(50)))[:-99])
+        small.write("rejected/a.jsonl", [*prose(3), *[{"text": 5}] * 30])
+        sound = small.config["sources"]
+        small.configure(
+            sources=sound | {name: {"path": name} for name in ("cut", "rejected")},
+            checks={"custom": {"mine": {"sql": "SELECT txt FROM byte_shards", "blocking": False}}},
         )
+        wait_for(lambda: "chunks" in assets(port) and colours("chunks") == (2, 2), "the failed partitions to turn red")
+        wait_for(lambda: checks("byte_shards")["mine"] == "FAILED", "the bad check to fail")
+        wait_for(lambda: not [name for name in stale() if "cut" not in name and "rejected" not in name], "the rest")
+        look("/assets/chunks?view=checks&checkDetail=up_to_date", "Failed", "a.jsonl.gz")
+        look("/assets/byte_shards?view=checks&checkDetail=mine", "could not run", '"txt" not found')
+        text = look("/assets/chunks?view=checks&checkDetail=few_rejects", "Failed", "30 found", "data-assets sql")
+        command = next(line for line in text.splitlines() if "data-assets sql" in line).partition("data-assets ")[2]
+        assert small.run(*shlex.split(command)).stdout.count("a.jsonl") == 30
+
+        small.configure(sources=sound)
+        wait_for(lambda: set(checks("chunks").values()) == {"SUCCEEDED"}, "the red checks to go with their sources")
+        assert colours("chunks") == (2, 0)
 
         family = process.children(recursive=True)
         process.send_signal(signal.SIGINT)

@@ -7,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from data_assets.config.sources import Source
-from data_assets.pipeline.discovery import discover, refresh_remote
-from data_assets.sources.batching import batches
 from data_assets.sources.decoding import decoding_of
+from data_assets.sources.discovery import discover, refresh_remote
 from data_assets.sources.readers.files import FileReader
-from data_assets.store.origins import SourceFile
+from data_assets.sources.reading import batches
+from data_assets.store.manifests import SourceFile
 from data_assets.store.snapshots import served
 from tests.support.hub import running_hub
 from tests.support.workspace import InProcessWorkers, Workspace
@@ -66,7 +66,7 @@ class Corpus(Workspace):
         return self.states()[name].manifest
 
     def try_build(self, *assets, **options):
-        with mock.patch("data_assets.pipeline.discovery.start_workers", InProcessWorkers):
+        with mock.patch("data_assets.sources.discovery.start_workers", InProcessWorkers):
             refresh_remote(self.project)
             discover(self.project)
         return super().try_build(*assets, **options)

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from data_assets.errors import TransientError
-from data_assets.pipeline.discovery import pending_sources, refresh_remote
+from data_assets.sources.discovery import pending_sources, refresh_remote
 from tests.support.formats import encoded
 from tests.support.hub import TOKEN, card
 from tests.support.text import prose

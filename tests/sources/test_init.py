@@ -57,7 +57,7 @@ def test_data_folders_are_partitioned_by_domain_and_not_by_split(corpus, init):
 
 
 def test_a_gpu_gets_the_transformer(corpus, init, monkeypatch):
-    monkeypatch.setattr("data_assets.cli.first_config.visible_gpus", lambda: ["0"])
+    monkeypatch.setattr("data_assets.cli.scaffolding.visible_gpus", lambda: ["0"])
     corpus.write("a.jsonl", ["a"])
     assert init("a.jsonl")["entropy"] == {"model": "transformer", "size": "small"}
 

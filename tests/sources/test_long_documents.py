@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_assets.config.tokenizers import Tokenizer
-from data_assets.sources.flaws import find_flaws
+from data_assets.sources.chunking import find_flaws
 from data_assets.tokenization import encoding, words
 from data_assets.tokenization.training import train_tokenizer
 from tests.support.formats import encoded
@@ -45,7 +45,7 @@ def test_a_long_document_has_the_ids_of_the_whole(tmp_path):
 @pytest.mark.parametrize("block", [1, 2, 3, 1000])
 def test_flaws_are_found_across_blocks(block):
     flaws = {"é": None, "a\ufffd": "mis-decoded", "": "blank", "ab\0": "binary", "b": None, "â€": "mis-decoded"}
-    with mock.patch("data_assets.sources.flaws._BLOCK_BYTES", block):
+    with mock.patch("data_assets.sources.chunking._BLOCK_BYTES", block):
         assert find_flaws(pa.array(["skipped\0", *flaws])[1:]).to_pylist() == list(flaws.values())
 
 

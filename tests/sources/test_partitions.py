@@ -4,9 +4,9 @@ from unittest import mock
 
 import pytest
 
-from data_assets.pipeline.discovery import listing_stamp, pending_sources
-from data_assets.pipeline.partitions import source_of
 from data_assets.sources import chunking
+from data_assets.sources.discovery import listing_stamp, pending_sources
+from data_assets.sources.partitions import source_of
 from data_assets.sources.readers import files
 from tests.support.formats import encoded
 from tests.support.text import jsonl

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from data_assets.pipeline.stages import chunks
+from data_assets.sources import chunks
 from data_assets.store.hashing import digest
 from tests.support.formats import encoded
 from tests.support.workspace import work_done

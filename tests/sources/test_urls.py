@@ -8,7 +8,7 @@ import time
 import pytest
 
 from data_assets.config.sources import without_credentials
-from data_assets.pipeline.discovery import refresh_remote
+from data_assets.sources.discovery import refresh_remote
 from tests.support.formats import encoded
 from tests.support.text import jsonl, prose
 from tests.support.workspace import work_done

@@ -3,10 +3,9 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from data_assets.store.garbage import collect_garbage
-from data_assets.store.leases import Lease
+from data_assets.store.maintenance import collect_garbage, verify
 from data_assets.store.refs import Node
-from data_assets.store.verification import verify
+from data_assets.store.snapshots import Lease
 from tests.support.namespace import NoNamespaceError, namespace
 from tests.support.text import prose
 from tests.support.workspace import COMMAND, work_done

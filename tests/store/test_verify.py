@@ -3,8 +3,8 @@ from msgspec.structs import replace
 
 from data_assets.errors import UserError
 from data_assets.store.layout import MARKER_NAME
+from data_assets.store.maintenance import verify
 from data_assets.store.refs import Node
-from data_assets.store.verification import verify
 from tests.support.workspace import work_done
 
 
@@ -51,7 +51,7 @@ def test_altered_receipts_are_not_believed_and_refit_nothing(small):
     store.refs.put(Node("tokenizer/bpe"), replace(store.refs.get(Node("tokenizer/bpe")), latest=None))
     outcomes = small.build("shards")
     assert outcomes["chunks[code]"].state.manifest.counts["documents"] == 60
-    assert outcomes["tokenizer/bpe"].effort.units_run == 0
+    assert outcomes["tokenizer/bpe"].cost.units_run == 0
 
 
 def test_a_damaged_tokenizer_is_an_error_until_it_is_restored(small):

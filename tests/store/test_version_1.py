@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from data_assets import open_store
+from data_assets.store.maintenance import verify
 from data_assets.store.refs import Node
-from data_assets.store.verification import verify
 from tests.support.workspace import work_done
 
 

@@ -19,9 +19,9 @@ FLAGS = [
     "--disable-sync",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--window-size=1600,1000",
+    "--window-size=1600,1400",
 ]
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 90
 
 
 def is_installed():

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from data_assets.store.verification import verify
+from data_assets.store.maintenance import verify
 from tests.support.text import code, prose
 from tests.support.workspace import COMMAND, Workspace
 

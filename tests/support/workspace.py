@@ -8,12 +8,11 @@ from unittest import mock
 import yaml
 
 from data_assets import open_store
-from data_assets.pipeline.build import Build
-from data_assets.pipeline.plan import make_plan
-from data_assets.pipeline.project import Project
-from data_assets.pipeline.retiring import retire_leftovers
-from data_assets.pipeline.work import perform
-from data_assets.pipeline.workers import start_workers
+from data_assets.engine.build import Build
+from data_assets.engine.plan import make_plan, retire_leftovers
+from data_assets.engine.work import perform
+from data_assets.engine.workers import start_workers
+from data_assets.graph import open_project
 from tests.support.text import jsonl
 
 COMMAND = [sys.executable, "-m", "data_assets"]
@@ -56,7 +55,7 @@ class Workspace:
 
     @property
     def project(self):
-        return Project(self.file)
+        return open_project(self.file)
 
     @property
     def store(self):
@@ -70,7 +69,7 @@ class Workspace:
             if retrain and project.is_fitted(node.asset):
                 project.request_retraining(node)
         with (
-            mock.patch("data_assets.pipeline.build.start_workers", start_workers if processes else InProcessWorkers),
+            mock.patch("data_assets.engine.build.start_workers", start_workers if processes else InProcessWorkers),
             Build(project, make_plan(project, targets)) as build,
         ):
             outcomes = {str(outcome.node): outcome for outcome in build}
@@ -105,4 +104,4 @@ class Workspace:
 
 def work_done(outcomes):
     """How many units each node ran, for those that ran any."""
-    return {name: o.effort.units_run for name, o in outcomes.items() if o.effort and o.effort.units_run}
+    return {name: o.cost.units_run for name, o in outcomes.items() if o.cost and o.cost.units_run}

@@ -6,10 +6,10 @@ import pytest
 import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers, trainers
 
-from data_assets.store import tables
+from data_assets.entropy.byte_shards import BYTE_SHARDS
 from data_assets.tokenization import pieces, spans
 from data_assets.tokenization.encoding import Encoder
-from data_assets.tokenization.shards import encode_shard, sample_shard
+from data_assets.tokenization.shard_encoding import encode_shard, sample_shard
 from tests.support.text import code, prose
 
 SIGNS = [
@@ -83,7 +83,7 @@ def test_a_tokenizer_that_sees_across_white_space_is_given_whole_texts(tmp_path,
 
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
 def test_a_chunk_with_no_documents_gives_an_empty_shard(hub_encoder, name):
-    documents, encoder = pa.RecordBatch.from_pylist([], tables.BYTE_SHARDS), hub_encoder(name)
+    documents, encoder = pa.RecordBatch.from_pylist([], BYTE_SHARDS.schema), hub_encoder(name)
     shard, truncated = encode_shard(documents, encoder, 60_000, 8)
     assert (len(shard), truncated, len(sample_shard(shard, documents, encoder, 8))) == (0, 0, 0)
 

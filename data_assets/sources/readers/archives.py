@@ -3,10 +3,13 @@
 import tarfile
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
-from typing import IO, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, NamedTuple, TypeVar
 
-from data_assets.sources.readers.rows import BLOCK_BYTES, Allowance, BadFileError
+from data_assets.sources.readers.json_rows import record_or_reason
+from data_assets.sources.readers.records import encode_json
+from data_assets.sources.readers.rows import BLOCK_BYTES, MAX_VALUES, Allowance, BadFileError, Rows
+from data_assets.sources.readers.streams import blocks_of, concatenated
 
 ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile)
 _TAR_BUFFER_BYTES = 1 << 16
@@ -65,3 +68,41 @@ def _zip_members(stream: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes] | None
             elif not member.is_dir():
                 with archive.open(member) as content:
                     yield member.filename, member.file_size, content
+
+
+Entry = tuple[str, str, str, IO[bytes]]  # A member's path, split, name and content.
+Found = TypeVar("Found", bound=tuple[str, str, Rows])
+
+_META_BYTES = MAX_VALUES  # No more than this can hold too many values.
+
+
+def read_samples(entries: Iterable[Entry], read: Callable[[Entry], Iterator[Found]]) -> Iterator[Found]:
+    """A tar cannot be rewound, so a member that may be half of a pair is held until the next is seen."""
+    held: Iterable[Found] = ()
+    held_stem, held_ending, meta = "", "", b""
+    for path, split, name, content in entries:
+        stem, _, ending = name.rpartition(".")
+        ending = ending.lower()
+        is_pair = stem == held_stem and {ending, held_ending} == {"txt", "json"}
+        rows: Iterable[Found]
+        if ending == "json":
+            start = content.read(_META_BYTES)
+            record = record_or_reason(start) if len(start) < _META_BYTES else None
+            rows = read((path, split, name, concatenated(blocks_of(content, start))))
+            if can_pair := isinstance(record, dict):
+                rows, meta = read((path, split, name, concatenated(iter([start])))), encode_json(record)
+        else:
+            rows = read((path, split, name, content))
+            if can_pair := ending == "txt":
+                rows = list(rows)
+        if is_pair and can_pair:
+            for document in rows if ending == "txt" else held:
+                document[2].metas = [meta]
+                yield document
+            held, held_ending = (), ""
+            continue
+        yield from held
+        held, held_stem, held_ending = (rows, stem, ending) if can_pair else ((), "", "")
+        if not can_pair:
+            yield from rows
+    yield from held

@@ -13,10 +13,9 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 
 from data_assets.errors import UserError
-from data_assets.sources.decoding import Decoding
-from data_assets.sources.formats import Format, format_of
+from data_assets.sources.decoding import Decoding, Format, format_of
 from data_assets.sources.picking import Picker, nothing_to_read
-from data_assets.sources.readers.archives import ARCHIVE_ERRORS, Member, members
+from data_assets.sources.readers.archives import ARCHIVE_ERRORS, Entry, Member, members, read_samples
 from data_assets.sources.readers.columnar import read_arrow, read_parquet
 from data_assets.sources.readers.delimited import read_delimited
 from data_assets.sources.readers.json_rows import read_json
@@ -28,10 +27,9 @@ from data_assets.sources.readers.streams import (
     line_documents,
     whole_document,
 )
-from data_assets.sources.readers.webdataset import Entry, read_samples
 from data_assets.sources.splits import splitter_of
 from data_assets.store.durable import make_folder
-from data_assets.store.origins import SourceFile
+from data_assets.store.manifests import SourceFile
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _CORRUPTION = (*DECOMPRESSION_ERRORS, *ARCHIVE_ERRORS, pa.ArrowException, UnicodeDecodeError, OSError)

@@ -8,10 +8,10 @@ from typing import Any
 import fsspec
 
 from data_assets.errors import UserError
-from data_assets.sources.globs import has_wildcards
+from data_assets.sources.listing_cache import RemoteFile
+from data_assets.sources.picking import has_wildcards
 from data_assets.sources.remote.server import Server
 from data_assets.sources.remote.web import changed_on_server
-from data_assets.store.surveys import RemoteFile
 
 _BLOCK_BYTES = 16 << 20
 _VERSION_FIELDS = ("ETag", "etag", "blob_id", "LastModified", "last_modified", "updated", "mtime", "modify", "created")

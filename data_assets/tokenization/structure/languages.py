@@ -12,7 +12,7 @@ A language's rules outrank the common ones.
 import difflib
 from dataclasses import dataclass, field
 
-from data_assets.sources.languages import LANGUAGE_BY_ENDING, language_named
+from data_assets.sources.keys import LANGUAGE_BY_ENDING, language_named
 
 _LABEL_NAMES = (
     "none import function_def class_def if elif else for while try except return assignment call comment string number "

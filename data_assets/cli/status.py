@@ -1,0 +1,126 @@
+"""A plan as people read it: one table by asset, one by partition, and what is not fresh and why."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from data_assets.cli.display import console, table
+from data_assets.engine.checks import explain
+from data_assets.engine.plan import Plan, State, causes, kept_fit_note, leftovers, moved_on
+from data_assets.engine.project import Project
+from data_assets.store.manifests import Manifest
+from data_assets.store.refs import Node
+from data_assets.terminal import printable
+
+COLOURS = {"fresh": "green", "missing": "yellow", "outdated": "yellow", "failed": "red"}
+
+
+def asset_table(project: Project, states: Mapping[Node, State]) -> Table:
+    by_asset = defaultdict(list)
+    for node, state in states.items():
+        by_asset[node.asset].append(state)
+    rows: list[list[str | Text]] = []
+    for name, asset in project.assets.items():
+        conditions = Counter(state.condition for state in by_asset[name])
+        words = [
+            Text(f"{n} {word}" if asset.scope == "partition" else word, COLOURS[word]) for word, n in conditions.items()
+        ]
+        manifests = [state.manifest for state in by_asset[name] if state.manifest]
+        verdicts = [verdict.passed for manifest in manifests for verdict in manifest.verdicts]
+        checks = Text(f"{sum(verdicts)}/{len(verdicts)}" if verdicts else "", "green" if all(verdicts) else "red")
+        stored = sum(map(project.store.manifests.stored_bytes, manifests))
+        if words:
+            rows.append(
+                [name, Text(", ").join(words), asset.summary(manifests), decimal(stored) if stored else "", checks]
+            )
+    return table(["asset", "state", "holds", "size", "checks"], rows, numeric=["size", "checks"])
+
+
+def _partition_table(project: Project, states: Mapping[Node, State]) -> Table:
+    columns = {title: (key, count) for key, a in project.assets.items() for title, count in a.by_partition.items()}
+
+    def cell(partition: str, asset: str, count: str) -> str:
+        if not (state := states.get(Node(asset, partition))) or not state.manifest:
+            return "-"
+        value = state.manifest.counts.get(count, 0)
+        return decimal(value) if count == "bytes" else f"{value:,}"
+
+    rows = ([key, *(cell(key, *column) for column in columns.values())] for key in project.partitions)
+    return table(["partition", *columns], rows, numeric=list(columns))
+
+
+def _detail_tables(project: Project, manifests: Iterable[Manifest]) -> Iterator[Table]:
+    by_title: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for manifest in manifests:
+        for title, rows in project.assets[manifest.asset].details(manifest).items():
+            by_title[title] += [({"partition": manifest.partition} if manifest.partition else {}) | {**r} for r in rows]
+    for listed in filter(None, by_title.values()):
+        cells = ([value if isinstance(value, str) else f"{value:,}" for value in row.values()] for row in listed)
+        yield table(list(listed[0]), cells, [name for name, value in listed[0].items() if not isinstance(value, str)])
+
+
+def state_line(node: Node, state: State) -> Text:
+    return Text.assemble(f"{node} ", (state.condition, COLOURS[state.condition]), f": {printable(state.reason)}")
+
+
+def warning_lines(project: Project, node: Node, state: State, explained: set[tuple[str, str]]) -> list[Text]:
+    """A check gets its examples and query for the first partition only, and is added to `explained`."""
+    lines = []
+    for verdict in state.manifest.verdicts if state.manifest else ():
+        if not verdict.passed and not verdict.blocking:
+            text = explain(verdict, project.checks[node.asset])
+            shown = text.partition("\n")[0] if (node.asset, verdict.name) in explained else text
+            lines.append(Text.assemble(f"{node} ", ("warning", "yellow"), printable(f": {shown}")))
+            explained.add((node.asset, verdict.name))
+    return lines
+
+
+def leftover_lines(project: Project) -> list[Text]:
+    names = leftover_names(project, leftovers(project))
+    return [Text(f"No longer in the config, but served until a build retires it: {names}", "yellow")] if names else []
+
+
+def leftover_names(project: Project, nodes: Iterable[Node]) -> str:
+    kept = (None, *project.partitions)
+    return ", ".join(dict.fromkeys(node.asset if node.partition in kept else str(node.partition) for node in nodes))
+
+
+def status_records(project: Project, plan: Plan) -> list[dict[str, Any]]:
+    records, stale = [], set(plan.stale)
+    for node, state in plan.states.items():
+        record: dict[str, Any] = node._asdict() | {"state": state.condition, "reason": state.reason}
+        if manifest := state.manifest:
+            record |= {
+                "data_version": manifest.data_version,
+                "size": project.store.manifests.stored_bytes(manifest),
+                "counts": manifest.counts,
+                "report": manifest.report,
+                "checks": {verdict.name: verdict.passed for verdict in manifest.verdicts},
+                "data_moved_on": moved_on(project, manifest, stale),
+            }
+        records.append(record)
+    return records
+
+
+def print_status(project: Project, plan: Plan) -> None:
+    lines = leftover_lines(project)
+    explained: set[tuple[str, str]] = set()
+    named = set(causes(plan, project))  # What follows from them is in the table.
+    for node, state in plan.states.items():
+        if node in named:
+            lines.append(state_line(node, state))
+        lines += warning_lines(project, node, state, explained)
+    manifests, stale = [state.manifest for state in plan.states.values() if state.manifest], set(plan.stale)
+    for node, state in plan.states.items():
+        if state.condition == "fresh" and state.manifest and (note := kept_fit_note(project, state.manifest, stale)):
+            lines.append(Text(f"{note} To fit it again: data-assets build --select {node} --retrain"))
+    output = console()
+    output.print(asset_table(project, plan.states), "", _partition_table(project, plan.states))
+    for details in _detail_tables(project, manifests):
+        output.print("", details)
+    if lines:
+        output.print("", *lines, sep="\n", soft_wrap=True)

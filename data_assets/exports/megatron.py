@@ -1,0 +1,67 @@
+"""Megatron's indexed datasets: `SPLIT/PARTITION.bin` and `.idx`, with one sequence for each document."""
+
+import shlex
+import shutil
+import struct
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_assets.exports.destination import Destination
+from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.loading.snapshot import documents_in
+from data_assets.tokenization.report import TokenizerReport
+
+_TYPE_CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
+_UINT16_BELOW = 65_500  # Where Megatron's own preprocessing changes type.
+_NUMBERED_AT_ONCE = 1 << 20
+_READABLE_URLS = ("s3://", "msc://")
+
+
+def write_megatron(job: ExportJob) -> Usage:
+    tokenizer, steps = copy_tokenizer(job)
+    dtype = np.dtype("<u2" if tokenizer_of(job).typed_report(TokenizerReport).vocab_size < _UINT16_BELOW else "<i4")
+    root = job.destination.url()
+    flags = [f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {shlex.quote(tokenizer)}"]
+    if root.startswith(_READABLE_URLS):
+        cache = f"./megatron-cache-{job.fingerprint}"
+        steps.append(f"# All nodes must share {cache}.")
+        flags.append(f"--no-mmap-bin-files --object-storage-cache-path {cache} --data-cache-path {cache}")
+    elif not job.destination.folder:
+        local = f"./export-{job.fingerprint}"
+        steps.append(f"# Megatron cannot read such a URL, so copy {root} to {local} too.")
+        root = local
+    paths: dict[str, list[str]] = {}  # A flag that is given twice keeps only its last value.
+    for split in job.splits:
+        prefixes = {f"{split}/{m.partition}": m for m in job.snapshot.manifests if documents_in(m, split)}
+        for prefix, manifest in prefixes.items():
+            buffers = shuffled_tokens(job, [manifest], split, dtype)
+            _write_pair(job.destination, prefix, buffers, documents_in(manifest, split), dtype)
+        role = "train" if split == "train" else "test" if "test" in split else "valid"
+        paths.setdefault(role, []).extend(f"{root}/{prefix}" for prefix in prefixes)
+    flags += [f"--{role}-data-path {shlex.join(own)}" for role, own in paths.items()]
+    return Usage(["# Give Megatron:", *steps, *flags])
+
+
+def _write_pair(
+    destination: Destination,
+    prefix: str,
+    buffers: Iterator[tuple[NDArray[Any], NDArray[np.int32]]],
+    documents: int,
+    dtype: np.dtype[Any],
+) -> None:
+    with destination.open(f"{prefix}.idx") as index, tempfile.TemporaryFile() as positions:
+        index.write(struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, _TYPE_CODES[dtype], documents, documents + 1))
+        with destination.open(f"{prefix}.bin") as data:
+            for ids, lengths in buffers:
+                starts = np.cumulative_sum(lengths[:-1], dtype="<i8", include_initial=True)
+                positions.write((data.tell() + starts * dtype.itemsize).tobytes())
+                index.write(lengths.astype("<i4").tobytes())
+                data.write(ids.data.cast("B"))
+        positions.seek(0)
+        shutil.copyfileobj(positions, index)
+        for start in range(0, documents + 1, _NUMBERED_AT_ONCE):
+            index.write(np.arange(start, min(start + _NUMBERED_AT_ONCE, documents + 1), dtype="<i8").tobytes())

@@ -1,0 +1,44 @@
+"""The token files of nanotron and datatrove: `SPLIT/NNNNN.ds`. They are read in order, so partitions are mixed."""
+
+from itertools import groupby
+from math import inf
+
+import numpy as np
+import yaml
+
+from data_assets.errors import UserError
+from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.tokenization.report import TokenizerReport
+
+_BUFFERS_PER_FILE = 16  # About a gigabyte.
+
+
+def write_nanotron(job: ExportJob) -> Usage:
+    destination, (tokenizer, steps) = job.destination, copy_tokenizer(job)
+    if "|" in tokenizer or "\n" in tokenizer:
+        raise UserError(f"nanotron's metadata cannot name {tokenizer}. Choose a path with no | or line break.")
+    vocab_size = tokenizer_of(job).typed_report(TokenizerReport).vocab_size
+    dtype = np.dtype("<u2" if vocab_size <= 2**16 else "<u4")
+    for split in job.splits:
+        buffers = enumerate(shuffled_tokens(job, job.snapshot.manifests, split, dtype))
+        for number, group in groupby(buffers, lambda numbered: numbered[0] // _BUFFERS_PER_FILE):
+            name, tokens = f"{split}/{number:05}.ds", 0
+            with destination.open(f"{name}.index") as index, destination.open(name) as stream:
+                for _, (ids, lengths) in group:
+                    index.write((tokens + np.cumsum(lengths, dtype="<u8")).tobytes())
+                    stream.write(ids.data.cast("B"))
+                    tokens += len(ids)
+            destination.write(f"{name}.metadata", f"{tokenizer}|{dtype.itemsize}\n{tokens}\n{tokens:,} tokens".encode())
+
+    # nanotron reads metadata only from a disk, and wants the dataset, the model and the tokenizer to agree.
+    dataset = {"tokenizer_name": tokenizer, "token_size_in_bytes": dtype.itemsize, "vocab_size": vocab_size}
+    data = {"dataset": {"dataset_folder": destination.url("train"), **dataset}, "seed": job.seed}
+    config: dict[str, object] = {"tokenizer": {"tokenizer_name_or_path": tokenizer}}
+    config["model"] = {"model_config": {"vocab_size": vocab_size}}
+    if "train" in job.splits:
+        config["data_stages"] = [{"name": "train", "start_training_step": 1, "data": data}]
+    if destination.url().startswith("s3://"):
+        steps.append("# Set FORCE_UPDATE_CACHE_S3=1, or nanotron may keep an earlier export's list of files.")
+    steps += [f"# The dataset_folder of {name} is {destination.url(name)}" for name in job.splits if name != "train"]
+    lines = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=inf).splitlines()
+    return Usage(["# Merge into nanotron's config:", *steps, *lines])

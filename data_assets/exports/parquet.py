@@ -1,0 +1,102 @@
+"""Parquet that `load_dataset` reads: `SPLIT/PARTITION/NNNNN.parquet` in the sources' order, and a dataset card."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import yaml
+
+from data_assets.exports.job import TOKENIZER_FOLDER, ExportJob, Usage, copy_tokenizer, tokenizer_of
+from data_assets.loading.snapshot import documents_in
+from data_assets.machine import usable_cores
+from data_assets.store import tables
+from data_assets.store.manifests import Part
+from data_assets.store.tables import take_rows
+
+_COLUMNS = ["id", "partition", "split", "text", "meta"]
+_MOST_THREADS = 4  # Each holds a chunk.
+_ROW_GROUP_BYTES = 8_000_000
+
+
+def write_parquet(job: ExportJob) -> Usage:
+    copy_tokenizer(job)
+    snapshot = job.snapshot
+    chunks = [
+        (f"{shards.partition}/{number:05}.parquet", chunk, shard)
+        for selection, shards in zip(snapshot.of("selection"), snapshot.manifests, strict=True)
+        for number, (chunk, shard) in enumerate(zip(selection.parts, shards.parts, strict=True))
+    ]
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
+        for written in threads.map(lambda entry: _write_chunk(job, *entry), chunks):
+            job.advance(written)
+    job.destination.write("README.md", _card(job).encode())
+    if not job.destination.folder:
+        files = {_split_name(split): job.destination.url(f"{split}/*/*.parquet") for split in job.splits}
+        return Usage([f'datasets.load_dataset("parquet", data_files={files!r})'])
+    return Usage([f"datasets.load_dataset({job.destination.url()!r})"])
+
+
+def _write_chunk(job: ExportJob, name: str, chunk: Part, shard: Part) -> int:
+    if not (splits := [split for split in job.splits if documents_in(shard, split)]):
+        return 0
+    path = job.snapshot.path
+    omitted = path(chunk, "omitted") if "omitted" in chunk.files else None
+    documents, tokens = (
+        tables.read_kept(path(chunk, "documents"), omitted, _COLUMNS),
+        tables.map_arrow(path(shard, "shards")),
+    )
+    ids = take_rows(tokens["input_ids"], np.argsort(tokens["row"].to_numpy())).cast(pa.list_(pa.int32()))
+    documents = documents.append_column("input_ids", ids)
+    for split in splits:
+        whole = documents_in(shard, split) == len(documents)
+        rows = pa.table(documents if whole else documents.filter(pc.equal(documents["split"], split)))
+        with job.destination.open(f"{split}/{name}") as stream:
+            group = max(1, len(rows) * _ROW_GROUP_BYTES // max(rows.nbytes, _ROW_GROUP_BYTES))
+            pq.write_table(rows, stream, group, use_dictionary=False, **tables.PARQUET_OPTIONS)
+    return sum(documents_in(shard, split) for split in splits)
+
+
+def _split_name(split: str) -> str:
+    """`datasets` allows no hyphen in one."""
+    return re.sub(r"\W", "_", split)
+
+
+def _card(job: ExportJob) -> str:
+    manifests, tokenizer = job.snapshot.manifests, tokenizer_of(job)
+
+    def config(name: str, folder: str, splits: list[str]) -> dict[str, Any]:
+        files = [{"split": _split_name(split), "path": f"{split}/{folder}/*.parquet"} for split in splits]
+        # `datasets` keys its cache by these settings and the folder's name, and not by the files.
+        return {"config_name": name, "description": f"Export {job.fingerprint}", "data_files": files}
+
+    configs = [config("default", "*", list(job.splits))]
+    rows = []
+    for manifest in manifests:
+        splits = [split for split in job.splits if documents_in(manifest, split)]
+        if splits and manifest.partition != "default":
+            configs.append(config(str(manifest.partition), str(manifest.partition), splits))
+        rows += [
+            f"| `{manifest.partition}` | `{split}` | {documents_in(manifest, split):,} "
+            f"| {manifest.counts[f'tokens:{split}']:,} |"
+            for split in splits
+        ]
+    return "\n".join(
+        [
+            f"---\n{yaml.safe_dump({'configs': configs}, sort_keys=False)}---\n",
+            "# Dataset card\n",
+            "Exported by `data-assets`. The default configuration holds every partition, and each has one of its own.",
+            "The text is under the licences of its sources.\n",
+            "| Partition | Split | Documents | Tokens |\n|---|---|---:|---:|",
+            *rows,
+            "\n| Column | Holds |\n|---|---|",
+            "| `id`, `partition`, `split` | the document's id, and where it belongs |",
+            "| `text` | the document |",
+            "| `meta` | its source's other fields, as JSON text |",
+            f"| `input_ids` | its ids from `{TOKENIZER_FOLDER}/` ({tokenizer.report['summary']}), with "
+            "only the special tokens that the tokenizer adds itself |\n",
+        ]
+    )

@@ -1,1 +1,0 @@
-"""Checks, written as SQL over the store's views."""
