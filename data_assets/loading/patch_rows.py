@@ -6,24 +6,31 @@ rows start afresh in each. A reader then needs only a bookmark: a segment, and t
 
 import base64
 import zlib
-from bisect import bisect_right
-from dataclasses import dataclass
-from functools import cached_property
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from data_assets.entropy.rules import limit_lengths
 from data_assets.entropy.tokens import EOS
 from data_assets.loading.documents import Column, Documents, byte_column
+from data_assets.loading.loader import Loader
 from data_assets.loading.samples import Order, Samples
-from data_assets.loading.shuffling import Integers, Stream
+from data_assets.loading.shuffling import Integers, Pieces, Stream, shuffle_key
 from data_assets.loading.snapshot import Snapshot, input_of
+from data_assets.loading.state import State
 
 _SEGMENT_ROWS = 64  # At the least. Each segment may end with a short row.
 _SEGMENT_PATCHES = 1 << 15
 _COUNTED_SEGMENTS = 64
+_PROBES, _PROBE_ROWS = 256, 8  # The sample that the default `max_bytes` is derived from.
+_MOST_PADDING = 0.045  # In that sample, so that it is under 5% in all.
+_SLOTS_PER_PADDING = 4
 
 
 @dataclass(frozen=True)
@@ -53,15 +60,25 @@ class RowPacker:
     def segment(self, stream: Stream, cycle: int, index: int) -> Segment:
         # The first segment has one patch more: the stream's first token is no target, and is mostly a patch alone.
         pieces = stream.cut(cycle, index * self.segment_size + bool(index), (index + 1) * self.segment_size + 1)
-        documents, begins, ends = pieces.T
-        lengths, firsts = self.column.read(pieces), np.cumsum(np.append(0, ends - begins))
-        lengths[firsts[1:][ends == self.counts[documents]] - 1] -= self.extra_tokens
+        documents, begins, _ = pieces.T
+        lengths, firsts = self.read(pieces)
         bounds = np.cumsum(np.append(0, np.add.reduceat(lengths, firsts[:-1], dtype=np.int64)))
         bounds[0] = -int(self.column.stored(documents[0])[: begins[0]].sum(dtype=np.int64))
         start = int(index == 0)
         lengths[0] -= start
         if not lengths.all():
             lengths = lengths[lengths > 0]
+        return Segment(documents, bounds, *self.cut(lengths, start))
+
+    def read(self, pieces: Pieces) -> tuple[NDArray[np.int32], Integers]:
+        """The pieces' patch lengths, without any token after EOS, and where each piece's begin."""
+        documents, begins, ends = pieces.T
+        lengths, firsts = self.column.read(pieces), np.cumsum(np.append(0, ends - begins))
+        lengths[firsts[1:][ends == self.counts[documents]] - 1] -= self.extra_tokens
+        return lengths, firsts
+
+    def cut(self, lengths: NDArray[np.int32], start: int = 0) -> tuple[NDArray[np.int32], list[tuple[int, int]]]:
+        """A segment's `lengths` and `cuts`."""
         if lengths.max(initial=0) > self.max_bytes:
             lengths, _ = limit_lengths(lengths, self.max_bytes)
 
@@ -71,7 +88,39 @@ class RowPacker:
             if places[stop - 1] > limit:
                 stop = int(places.searchsorted(limit, "right"))
             cuts.append((stop, start + int(places[stop - 1])))
-        return Segment(documents, bounds, lengths, cuts)
+        return lengths, cuts
+
+
+def default_max_bytes(packer: RowPacker, streams: list[tuple[Stream, int]]) -> int:
+    """The widest rows with little padding, judged by so many probes of each stream.
+
+    Padding that buys too few patch slots is not allowed either, so patches of one size get none. Wider rows have more
+    padding and fewer unused slots, so bisection finds the width. It is at least half that of a row of mean patches.
+    """
+    samples = [_probe(packer, stream, probes) for stream, probes in streams if probes]
+    shares = np.array([probes for _, probes in streams if probes]) / _PROBES
+    tokens = np.array([sum(int(lengths.sum(dtype=np.int64)) for lengths in sample) for sample in samples])
+    patches = np.array([sum(map(len, sample)) for sample in samples])
+
+    def is_too_wide(width: int) -> bool:
+        cut = replace(packer, max_bytes=width).cut
+        rows = np.array([sum(len(cut(lengths)[1]) - 1 for lengths in sample) for sample in samples])
+        padding, unused = 1 - shares @ (tokens / rows) / width, 1 - shares @ (patches / rows) / packer.patches
+        return bool(padding > min(_MOST_PADDING, unused / _SLOTS_PER_PADDING) + 1e-9)
+
+    full = packer.patches * tokens / patches
+    step = 1 << max(0, int(shares @ full).bit_length() - 7)  # Round widths suit a GPU.
+    widths = range(max(1, int(full.min()) // (2 * step)) * step, int(full.max()) + step + 1, step)
+    return widths[max(0, bisect_left(widths, True, key=is_too_wide) - 1)]
+
+
+def _probe(packer: RowPacker, stream: Stream, probes: int) -> list[NDArray[np.int32]]:
+    """Segments' worth of patch lengths, from places evenly spread: a few huge documents may hold much of a stream."""
+    size = _PROBE_ROWS * packer.patches
+    stride = max(size, -(-stream.size // probes))
+    pieces = np.concatenate([stream.cut(0, start, start + size) for start in range(0, stream.size, stride)])
+    lengths = packer.read(pieces)[0]
+    return np.split(lengths := lengths[lengths > 0], range(packer.segment_size, len(lengths), packer.segment_size))
 
 
 class RowIndex:
@@ -104,13 +153,18 @@ class RowIndex:
 
 
 class PatchRows(Samples):
-    def __init__(self, snapshot: Snapshot, order: Order, *, seq_len: int, max_bytes: int) -> None:
+    def __init__(self, snapshot: Snapshot, order: Order, *, seq_len: int, max_bytes: int | None) -> None:
         documents = Documents(snapshot, "patches", order.split)
         column = Column(documents, "patches", "patch_lengths")
         extra_tokens = input_of(snapshot.store, snapshot.manifests[0], "patcher").report["extra_tokens"]
-        self._packer = RowPacker(column, column.lengths(), extra_tokens, seq_len - 1, max_bytes)
+        packer = RowPacker(column, column.lengths(), extra_tokens, seq_len - 1, 2**31 - 1)
         self._bytes, self._weighted = byte_column(documents), bool(order.weights)
-        super().__init__(documents, self._packer.counts, order)
+        super().__init__(documents, packer.counts, order)
+        if max_bytes is None:  # From a shuffle of its own, so that every seed gives the same shape.
+            numbers = [documents.partitions[name] for name in order.weights or ()] or [range(len(documents))]
+            streams = [Stream(packer.counts, each, shuffle_key("max_bytes")) for each in numbers]
+            max_bytes = default_max_bytes(packer, list(zip(streams, self.mix.taken(_PROBES).tolist(), strict=True)))
+        self.max_bytes, self._packer = max_bytes, replace(packer, max_bytes=max_bytes)
         self._row_indexes = [RowIndex(self._packer, stream) for stream in self.streams]
 
     def total(self, epochs: int) -> int:
@@ -178,3 +232,36 @@ class PatchRows(Samples):
         pieces[:, 0], pieces[:, 1], pieces[:, 2] = segment.documents[low - 1 : high], 0, np.diff(bounds)
         pieces[0, 1], pieces[-1, 2] = start - bounds[0], stop - bounds[-2]
         return self._bytes.read(pieces)
+
+
+class PatchLoader(Loader):
+    """A loader that was given no `max_bytes`. It has the one derived from its patches, or that of a state it loads."""
+
+    def __init__(self, loader: Loader) -> None:
+        vars(self).update(vars(loader))
+        assert isinstance(self._opened, PatchRows)
+        self._start = self._earlier_start = self._origin = self._with_width(self._opened.max_bytes)
+        self._make_samples = partial(self._make_samples, max_bytes=self._opened.max_bytes)  # type: ignore[call-arg]
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        start, settings = self._start, state_dict.get("settings") if isinstance(state_dict, Mapping) else None
+        if isinstance(settings, Mapping) and isinstance(width := settings.get("max_bytes"), int) and width > 0:
+            self._start = self._with_width(width)
+        try:
+            super().load_state_dict(state_dict)
+        except BaseException:
+            self._start = start
+            raise
+
+    def _with_width(self, max_bytes: int) -> State:
+        return msgspec.structs.replace(self._start, settings=self._start.settings | {"max_bytes": max_bytes})
+
+    def _begin_at(self, start: State) -> None:
+        make, opened, width = self._make_samples, self._opened, start.settings["max_bytes"]
+        if width != self._origin.settings["max_bytes"]:
+            self._make_samples, self._opened = partial(make, max_bytes=width), None  # type: ignore[call-arg]
+        try:
+            super()._begin_at(start)
+        except BaseException:  # As when the state's data is gone.
+            self._make_samples, self._opened = make, opened
+            raise

@@ -64,13 +64,17 @@ class StoreReader:
     def patch_batches(
         self, seq_len: int = 4096, batch_size: int = 8, *, max_bytes: int | None = None, **sampling: Unpack[Sampling]
     ) -> Loader:
-        """BLT's `x`, `y` and `mask` of `[batch_size, max_bytes]`, and `patch_lengths` of `[batch_size, seq_len]`."""
-        from data_assets.loading.patch_rows import PatchRows
+        """BLT's `x`, `y` and `mask` of `[batch_size, max_bytes]`, and `patch_lengths` of `[batch_size, seq_len]`.
+
+        The default `max_bytes` is derived from the stored patches, to leave little padding and few unused patch slots.
+        """
+        from data_assets.loading.patch_rows import PatchLoader, PatchRows
 
         cut: dict[str, Any] = {"seq_len": whole_number("seq_len", seq_len, 2)}
-        cut["max_bytes"] = whole_number("max_bytes", 6 * seq_len if max_bytes is None else max_bytes, 1)
+        cut["max_bytes"] = None if max_bytes is None else whole_number("max_bytes", max_bytes, 1)
         settings = {"loader": "patch_batches", **cut}
-        return self._loader(["patches"], partial(PatchRows, **cut), settings, batch_size, **sampling)
+        loader = self._loader(["patches"], partial(PatchRows, **cut), settings, batch_size, **sampling)
+        return loader if max_bytes else PatchLoader(loader)
 
     def document_batches(
         self,

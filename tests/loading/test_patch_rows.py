@@ -2,9 +2,13 @@ from itertools import accumulate, islice
 
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
+from data_assets.errors import UserError
 from data_assets.loading import patch_rows
+from data_assets.loading.freshness import OutdatedWarning
 from tests.support.loading import byte_tokens, fill, samples_of
+from tests.support.text import prose
 
 
 @pytest.fixture(params=[False, True], ids=["one segment", "many segments"])
@@ -74,3 +78,50 @@ def test_a_resume_far_into_a_stream_cuts_no_earlier_segment(store, segments, wei
     (second := loader()).load_state_dict(state)
     assert samples_of(islice(second, 1)) == expected
     assert len(calls) <= 8
+
+
+def fullness(loader):
+    """The shares of real bytes and of used patch slots."""
+    batches = list(loader)
+    return [torch.cat([b[name] > 0 for b in batches]).float().mean() for name in ("mask", "patch_lengths")]
+
+
+def width_of(loader):
+    return next(iter(loader))["x"].shape[1]
+
+
+@pytest.mark.parametrize("patches", [{"target_size": 3}, {"mode": "space"}, {"mode": "static", "size": 9}], ids=str)
+def test_the_default_width_follows_the_stored_patches(workspace, patches):
+    workspace.write("prose/a.jsonl", prose(1500))
+    workspace.configure(sources={"prose": {"path": "prose"}}, patches=patches).build("patches")
+    store = workspace.open()
+    real, used = fullness(store.patch_batches(128, 1, seed=5))
+    assert real >= 0.95
+    assert used >= 0.8
+    assert width_of(store.patch_batches(128, seed=5)) == width_of(store.patch_batches(128))
+
+
+def test_the_default_width_follows_the_weights(store):
+    alone = [width_of(store.patch_batches(32, partitions=name)) for name in ("code", "digits")]
+    assert alone[0] > 2 * alone[1]
+    assert width_of(store.patch_batches(32, weights={"code": 1, "digits": 999})) == alone[1]
+
+
+def test_a_state_brings_its_width_to_a_loader_that_was_given_none(workspace):
+    fill(workspace).configure(patches={"mode": "static", "size": 4}).build("patches")
+    batches = iter(first := workspace.open().patch_batches(32, 50))
+    width, state, expected = next(batches)["x"].shape[1], first.state_dict(), samples_of(batches)
+    workspace.configure(patches={"mode": "static", "size": 7}).build("patches")
+    second = workspace.open().patch_batches(32, 50)
+    workers = DataLoader(second, batch_size=None, num_workers=1, persistent_workers=True)
+    assert (wider := width_of(workers)) > width
+    with pytest.raises(UserError, match="seed=1, not 0"):
+        second.load_state_dict(state | {"settings": state["settings"] | {"seed": 1}})
+    with pytest.raises(UserError):
+        second.load_state_dict(state | {"snapshot": "0" * 32})
+    assert second.state_dict(0)["settings"]["max_bytes"] == width_of(second) == wider
+    with pytest.warns(OutdatedWarning):
+        second.load_state_dict(state)
+    assert samples_of(workers) == expected
+    with pytest.raises(UserError, match=f"max_bytes={width}, not 99"):
+        workspace.open().patch_batches(32, max_bytes=99).load_state_dict(state)
