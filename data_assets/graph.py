@@ -14,6 +14,7 @@ from data_assets.entropy.entropy_model import EntropyModel
 from data_assets.entropy.patcher import Patcher
 from data_assets.entropy.patches import Patches
 from data_assets.errors import UserError
+from data_assets.mixtures.asset import Mixture
 from data_assets.sources.chunks import Chunks
 from data_assets.sources.partitions import known_partitions
 from data_assets.sources.raw import Raw
@@ -30,6 +31,7 @@ KINDS: list[type[Asset]] = [
     Tokenizer,
     Shards,
     Structure,
+    Mixture,
     ByteShards,
     EntropyModel,
     Entropies,
@@ -55,7 +57,8 @@ def changes_since(config_file: Path, manifests: Sequence[Manifest], whole: bool)
     except (UserError, OSError) as error:
         yield str(error)
         return
-    yield from (f"{m.partition} has left the config" for m in manifests if m.partition not in project.partitions)
+    known = {None, *project.partitions}
+    yield from (f"{m.partition} has left the config" for m in manifests if m.partition not in known)
     for node in causes(plan, project):
         built = (state := plan.states[node]).manifest
         # A training machine often has the store, and not the files outside it that it was built from.

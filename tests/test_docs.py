@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from data_assets.config.entropy import Entropy, Patches
+from data_assets.config.mixtures import Mixture, Phase
 from data_assets.config.project import Compute, Config
 from data_assets.config.quality import Checks, CustomCheck
 from data_assets.config.selection import Selection
@@ -22,6 +23,8 @@ SECTIONS = {
     "`sources.NAME`": Source,
     "`selection`": Selection,
     "`tokenizers.NAME`": Tokenizer,
+    "`mixtures.NAME`": Mixture,
+    "`mixtures.NAME.phases`": Phase,
     "`entropy`": Entropy,
     "`patches`": Patches,
     "`checks`": Checks,

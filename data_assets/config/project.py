@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from data_assets.config.entropy import Entropy, Patches
+from data_assets.config.mixtures import Mixture, MixtureName
 from data_assets.config.quality import Checks
 from data_assets.config.section import PartitionKey, Section, explain_invalid
 from data_assets.config.selection import Selection
@@ -47,6 +48,7 @@ class Config(Section):
     validation_fraction: float = Field(0, ge=0, lt=1)
     selection: Selection = Field(default_factory=Selection)
     tokenizers: dict[TokenizerName, Tokenizer] = Field(default_factory=lambda: {"bpe": Tokenizer.model_validate({})})
+    mixtures: dict[MixtureName, Mixture] = Field(default_factory=dict)
     entropy: Entropy = Field(default_factory=lambda: Entropy.model_validate({}))
     patches: Patches | None = Field(default_factory=lambda: Patches.model_validate({}))  # None for `false`.
     checks: Checks = Field(default_factory=lambda: Checks.model_validate({}))
@@ -83,8 +85,14 @@ class Config(Section):
         return given
 
     @model_validator(mode="after")
+    def _mixtures_have_tokenizers(self) -> Self:
+        for mixture in self.mixtures.values():
+            mixture.tokenizer_among(self.tokenizers)
+        return self
+
+    @model_validator(mode="after")
     def _names_differ_beyond_case(self) -> Self:
-        for names in (self.sources, self.tokenizers):
+        for names in (self.sources, self.mixtures, self.tokenizers):
             seen: dict[str, str] = {}
             for name in names:
                 if (other := seen.setdefault(name.casefold(), name)) != name:

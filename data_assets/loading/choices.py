@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from data_assets.errors import UserError, suggest
+from data_assets.mixtures.weights import is_glob
 from data_assets.store.layout import Store
 
 _DEFAULT_TOKENIZER = "bpe"
@@ -26,17 +27,19 @@ def partition_names(partitions: str | Sequence[str] | None) -> list[str] | None:
 
 
 def positive_weights(weights: Mapping[str, float], partitions: list[str] | None) -> dict[str, float]:
-    """The weights of the partitions to be read, in order of name."""
+    """The weights of the partitions to be read, in order of name. Beside a glob, a 0 stays, as an exception to it."""
     if not isinstance(weights, Mapping):
         raise UserError('weights must give each partition its weight, such as {"python": 3, "prose": 1}')
     for name, weight in weights.items():
+        if not isinstance(name, str):
+            raise UserError(f"the keys of weights are partitions or globs, so write {name!r} in quotes")
         if not (hasattr(weight, "__float__") and math.isfinite(weight) and weight >= 0):
             raise UserError(f"the weight of {name!r} must be a number of at least 0, not {weight!r}")
     if partitions and (odd := sorted(weights.keys() ^ set(partitions))):
         raise UserError(f"{odd[0]!r} is in only one of weights and partitions. With weights, leave partitions out.")
     if not (positive := {name: float(weights[name]) for name in sorted(weights) if weights[name]}):
         raise UserError("at least one weight must be above 0")
-    return positive
+    return {name: float(weights[name]) for name in sorted(weights)} if any(map(is_glob, positive)) else positive
 
 
 def built_partitions(store: Store, asset: str) -> set[str]:

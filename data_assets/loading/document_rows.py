@@ -18,6 +18,8 @@ _DRIFT_ROWS = 40  # How far the shuffle of groups may lead any partition from it
 
 
 class DocumentRows(Samples):
+    packed = False
+
     def __init__(
         self, snapshot: Snapshot, order: Order, *, max_length: int, padding: str, truncation: bool, group_size: int
     ) -> None:
@@ -34,14 +36,7 @@ class DocumentRows(Samples):
         self._block, self._pieces = range(0), np.empty((0, 3), np.int64)
 
     def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
-        pieces = np.zeros((rows, 3), np.int64)
-        done = 0
-        while done < count:
-            if first + done not in self._block:
-                self._arrange(first + done)
-            taken = self._pieces[first + done - self._block.start :][: count - done]
-            pieces[done : done + len(taken)] = taken
-            done += len(taken)
+        pieces = self._arranged(first, count, rows)
         lengths = pieces[:, 2] - pieces[:, 1]
         width = self._max_length if self._fixed else max(1, lengths.max())
         filled = np.arange(width) < lengths[:, None]
@@ -50,6 +45,21 @@ class DocumentRows(Samples):
             batch[name] = np.full((rows, width), pad, np.int64)
             batch[name][filled] = column.read(pieces[:count])
         return batch | {"labels": np.where(filled, batch["input_ids"], IGNORED)}
+
+    def partition_ids(self, first: int, count: int) -> Integers:
+        ends = [self._tokens.documents.partitions[name].stop for name in self.partitions]
+        return np.searchsorted(ends, self._arranged(first, count, count)[:, 0], side="right")
+
+    def _arranged(self, first: int, count: int, rows: int) -> Pieces:
+        pieces = np.zeros((rows, 3), np.int64)
+        done = 0
+        while done < count:
+            if first + done not in self._block:
+                self._arrange(first + done)
+            taken = self._pieces[first + done - self._block.start :][: count - done]
+            pieces[done : done + len(taken)] = taken
+            done += len(taken)
+        return pieces
 
     def _arrange(self, position: int) -> None:
         """Order the block that holds this position. Blocks and groups lie on one grid, and end with their epoch."""

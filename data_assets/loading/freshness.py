@@ -37,9 +37,11 @@ def outdated(
     """One message on one asset's manifests, or None if they are fresh. With `whole`, no partition may be missing."""
     if not manifests:
         return None
-    lineages = [store.manifests.lineage(manifest) for manifest in manifests]
+    # An asset with no partition is as fresh as the partitions that it was made from.
+    across = [store.manifests.read(id_) for m in manifests for name, id_ in m.recipe.inputs.items() if "[" in name]
+    lineages = [store.manifests.lineage(manifest) for manifest in [*manifests, *across]]
     reason = next(_by_refs(store, lineages, whole), None)
-    sources = [file for lineage in lineages for file in lineage["raw"].sources]
+    sources = [file for lineage in lineages if "raw" in lineage for file in lineage["raw"].sources]
     if not reason and changes and len(sources) <= _MOST_FILES and sum(f.size for f in sources) <= _MOST_BYTES:
         reason = next(changes(manifests, whole), None)
     return reason and (

@@ -6,11 +6,12 @@ steps in turn, which is the order in which a `DataLoader` collects them. So one 
 
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import msgspec
+import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
@@ -66,7 +67,7 @@ class Loader(IterableDataset[Batch]):
     def __init__(
         self,
         snapshot: Snapshot,
-        partitions: Sequence[str] | None,
+        partitions: Container[str] | None,
         make_samples: Callable[[Snapshot, Order], Samples],
         order: Order,
         sharding: Sharding,
@@ -74,7 +75,7 @@ class Loader(IterableDataset[Batch]):
     ) -> None:
         self._snapshot, self._partitions, self._make_samples = snapshot, partitions, make_samples
         self._order, self._sharding = order, sharding
-        self._start = State(CONTINUED if order.weights else RESHUFFLED, settings, str(snapshot.asset), snapshot.name)
+        self._start = self._first_state(settings)
         self._earlier_start = self._origin = self._start  # The origin is the start of the pass under way.
         self._cursor: _Cursor | None = None  # Of the pass that was last begun or read.
         self._opened: Samples | None = make_samples(snapshot, order)
@@ -157,7 +158,7 @@ class Loader(IterableDataset[Batch]):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a state, on the data it was taken on. Batch size, world size and `epochs` may have changed."""
-        state = read_state(state_dict, self._start.settings)
+        state = self._read_state(state_dict)
         if state.worker and state.worker != self._worker():
             _, workers, batch_size, world_size = state.worker
             raise UserError(
@@ -182,6 +183,21 @@ class Loader(IterableDataset[Batch]):
         return load_tokenizer(
             snapshot.store, input_of(snapshot.store, snapshot.of("shards")[0], "tokenizer"), **options
         )
+
+    @property
+    def partitions(self) -> list[str]:
+        """The names that `partition_ids` stand for."""
+        return list(self._samples.partitions)
+
+    def _first_state(self, settings: dict[str, Any]) -> State:
+        snapshot = self._snapshot
+        return State(CONTINUED if self._order.weights else RESHUFFLED, settings, str(snapshot.asset), snapshot.name)
+
+    def _read_state(self, given: Mapping[str, Any]) -> State:
+        return read_state(given, self._start.settings)
+
+    def _reopen(self, start: State) -> Snapshot:
+        return reopen_snapshot(self._snapshot.store, start.asset, self._partitions, start.snapshot)
 
     @property
     def _samples(self) -> Samples:
@@ -240,9 +256,7 @@ class Loader(IterableDataset[Batch]):
 
     def _begin_at(self, start: State) -> None:
         if (start.snapshot, start.shuffle) != (self._origin.snapshot, self._origin.shuffle):
-            snapshot = self._snapshot
-            if start.snapshot != snapshot.name:
-                snapshot = reopen_snapshot(snapshot.store, start.asset, self._partitions, start.snapshot)
+            snapshot = self._snapshot if start.snapshot == self._snapshot.name else self._reopen(start)
             self._opened = self._make_samples(snapshot, replace(self._order, epoch=start.shuffle))
             self._snapshot = snapshot
         if start is not self._origin:
@@ -267,6 +281,9 @@ class Loader(IterableDataset[Batch]):
                 return
             count = max(0, self._reach(first + size) - first)
             batch = samples.read(self._offset(origin) + first, count, size) if count or samples.batched else None
+            if batch and self._order.partition_ids:
+                batch["partition_ids"] = ids = np.full(size, -1, np.int64)
+                ids[:count] = samples.partition_ids(self._offset(origin) + first, count)
             cursor.position, cursor.batches = position + stride, cursor.batches + 1
             if batch:
                 yield {name: torch.from_numpy(array) for name, array in batch.items()} if samples.batched else batch

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from data_assets.errors import UserError, suggest
-from data_assets.loading.choices import covers, partition_names, positive_weights, tokenizer_name, whole_number
+from data_assets.loading.choices import (
+    built_partitions,
+    covers,
+    partition_names,
+    positive_weights,
+    tokenizer_name,
+    whole_number,
+)
 from data_assets.loading.freshness import Changes, warn_if_outdated
 from data_assets.loading.snapshot import Snapshot, input_of, load_tokenizer, open_snapshot
+from data_assets.mixtures.weights import Weights, is_glob
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
@@ -25,6 +34,9 @@ if TYPE_CHECKING:
 
     from data_assets.loading.loader import Loader
     from data_assets.loading.patcher import Patcher
+    from data_assets.loading.phases import MixtureSnapshot
+    from data_assets.loading.samples import Order
+    from data_assets.loading.token_rows import TokenRows
 
 
 class Sampling(TypedDict, total=False):
@@ -32,11 +44,12 @@ class Sampling(TypedDict, total=False):
 
     partitions: str | Sequence[str] | None  # Default: all, or those with a weight.
     split: str  # Default: train.
-    weights: Mapping[str, float] | None  # Each partition's share of the samples.
+    weights: Mapping[str, float] | None  # Each partition's share of the samples, or a glob's.
     seed: int
     epochs: int | None  # Default: 1. None is endless.
     rank: int | None  # Default: that of `torch.distributed`, as is the world size.
     world_size: int | None
+    partition_ids: bool
 
 
 class StoreReader:
@@ -44,14 +57,49 @@ class StoreReader:
         self._store, self._views, self._changes = store, views, changes
 
     def token_batches(
-        self, seq_len: int = 2048, batch_size: int = 8, *, tokenizer: str | None = None, **sampling: Unpack[Sampling]
+        self,
+        seq_len: int = 2048,
+        batch_size: int = 8,
+        *,
+        tokenizer: str | None = None,
+        mixture: str | None = None,
+        **sampling: Unpack[Sampling],
     ) -> Loader:
         """Shuffled documents, packed: `inputs`, `targets` and `position_ids`, each `[batch_size, seq_len]`."""
         from data_assets.loading.windows import Windows
 
+        if mixture is not None:
+            return self._mixture_loader(mixture, seq_len, batch_size, tokenizer=tokenizer, **sampling)
         name, seq_len = tokenizer_name(self._store, tokenizer), whole_number("seq_len", seq_len, 1)
         settings = {"loader": "token_batches", "tokenizer": name, "seq_len": seq_len}
         return self._loader([f"shards/{name}"], partial(Windows, seq_len=seq_len), settings, batch_size, **sampling)
+
+    def token_rows(
+        self,
+        seq_len: int = 2048,
+        *,
+        tokenizer: str | None = None,
+        mixture: str | None = None,
+        partitions: str | Sequence[str] | None = None,
+        split: str = "train",
+        weights: Mapping[str, float] | None = None,
+        seed: int = 0,
+        epochs: int = 1,
+    ) -> TokenRows:
+        """The rows of `token_batches` as a map-style dataset of `input_ids`, `labels` and `position_ids`."""
+        from data_assets.loading.mixture_windows import MixtureWindows
+        from data_assets.loading.samples import Order
+        from data_assets.loading.token_rows import TokenRows
+        from data_assets.loading.windows import Windows
+
+        seq_len, epochs = whole_number("seq_len", seq_len, 1), whole_number("epochs", epochs, 1)
+        if mixture is not None:
+            fixed = {"tokenizer": tokenizer, "partitions": partitions, "split": split, "weights": weights}
+            snapshot = self._mixture(mixture, seq_len, epochs=epochs, **fixed)
+            return TokenRows(snapshot, MixtureWindows, Order(split, whole_number("seed", seed, 0), None), 1)
+        asset = f"shards/{tokenizer_name(self._store, tokenizer)}"
+        names, order = self._order(asset, partitions, split, weights, seed)
+        return TokenRows(self._snapshot(asset, names), partial(Windows, seq_len=seq_len), order, epochs)
 
     def byte_batches(self, seq_len: int = 8192, batch_size: int = 8, **sampling: Unpack[Sampling]) -> Loader:
         """As `token_batches`, over byte tokens."""
@@ -117,6 +165,8 @@ class StoreReader:
         from data_assets.loading.records import Records
 
         sampling = {name: options.pop(name) for name in Sampling.__annotations__ if name in options}
+        if sampling.get("partition_ids"):
+            raise UserError("partition_ids is for batches, and examples gives records")
         if options and not patches:
             raise UserError(f"{next(iter(options))}= cannot go with patches=False")
         assets = ["patches"] * patches + ["entropies", "byte_shards"] * (bool(options) or not patches)
@@ -169,6 +219,64 @@ class StoreReader:
         warn_if_outdated(self._store, self._changes, snapshot.manifests, whole=partitions is None)
         return snapshot
 
+    def _mixture(self, name: str, seq_len: int, **fixed: Any) -> MixtureSnapshot:
+        """`fixed` are the arguments that a mixture settles itself."""
+        from data_assets.loading.phases import open_mixture
+
+        for key, value in fixed.items():
+            if value != {"split": "train", "epochs": 1}.get(key):
+                raise UserError(f"{key}= cannot go with mixture=, which says what is read and how much")
+        snapshot = open_mixture(self._store, name, whole_number("seq_len", seq_len, 1))
+        warn_if_outdated(self._store, self._changes, [snapshot.mixture], whole=True)
+        return snapshot
+
+    def _mixture_loader(
+        self,
+        name: str,
+        seq_len: int,
+        batch_size: int,
+        *,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        partition_ids: bool = False,
+        **fixed: Any,
+    ) -> Loader:
+        from data_assets.loading.distributed import sharding_of
+        from data_assets.loading.mixture_loader import MixtureLoader
+        from data_assets.loading.samples import Order
+
+        self._refuse_unknown("token_batches", fixed.keys() - {"tokenizer", *Sampling.__annotations__})
+        sharding = sharding_of(batch_size, rank, world_size, 1)
+        order = Order("train", whole_number("seed", seed, 0), None, partition_ids=bool(partition_ids))
+        settings = {"loader": "token_batches", "mixture": name, "seed": order.seed}
+        return MixtureLoader(self._mixture(name, seq_len, **fixed), order, sharding, settings)
+
+    def _refuse_unknown(self, loader: str, unknown: Iterable[str]) -> None:
+        for name in unknown:
+            own = inspect.signature(getattr(self, loader)).parameters.values()
+            known = [*(each.name for each in own if each.kind != each.VAR_KEYWORD), *Sampling.__annotations__]
+            raise TypeError(f"{loader}() has no argument {name!r}; {suggest(name, known)}")
+
+    def _order(
+        self,
+        asset: str,
+        partitions: str | Sequence[str] | None,
+        split: str,
+        weights: Mapping[str, float] | None,
+        seed: int,
+    ) -> tuple[list[str] | None, Order]:
+        """The partitions to be read, or None for all, and their order."""
+        from data_assets.loading.samples import Order
+
+        names = partition_names(partitions)
+        positive = None if weights is None else positive_weights(weights, names)
+        names = list(positive) if positive else names
+        if positive and any(map(is_glob, positive)) and (built := built_partitions(self._store, asset)):
+            (globs := Weights(positive)).require_matches(built)
+            names = sorted(name for name in built if name in globs)
+        return names, Order(split, whole_number("seed", seed, 0), positive)
+
     def _loader(
         self,
         assets: Sequence[str],
@@ -183,29 +291,27 @@ class StoreReader:
         epochs: int | None = 1,
         rank: int | None = None,
         world_size: int | None = None,
+        partition_ids: bool = False,
         **unknown: Any,
     ) -> Loader:
         """A loader over the first of `assets` that is built for all the partitions, or else over the last."""
         from data_assets.loading.distributed import sharding_of
         from data_assets.loading.loader import Loader
-        from data_assets.loading.samples import Order
         from data_assets.loading.shuffling import quotas
 
-        for name in unknown:
-            own = inspect.signature(getattr(self, settings["loader"])).parameters.values()
-            known = [*(each.name for each in own if each.kind != each.VAR_KEYWORD), *Sampling.__annotations__]
-            raise TypeError(f"{settings['loader']}() has no argument {name!r}; {suggest(name, known)}")
-        sharding, names = sharding_of(batch_size, rank, world_size, epochs), partition_names(partitions)
-        positive = None if weights is None else positive_weights(weights, names)
-        names = list(positive) if positive else names
-        order = Order(split, whole_number("seed", seed, 0), positive)
-        settings |= {"split": split, "seed": order.seed, "partitions": names and digest(names)[:12]}
+        self._refuse_unknown(settings["loader"], unknown)
+        sharding = sharding_of(batch_size, rank, world_size, epochs)
+        names, order = self._order(assets[-1], partitions, split, weights, seed)
+        order, positive = replace(order, partition_ids=bool(partition_ids)), order.weights
+        # A state has globs as they were written, so that it finds its data after they have come to match more.
+        written = list(positive) if positive else names
+        settings |= {"split": split, "seed": order.seed, "partitions": written and digest(written)[:12]}
         settings["weights"] = digest(quotas(list(positive.values())))[:12] if positive else None
         asset = next((asset for asset in assets[:-1] if covers(self._store, asset, assets[-1], names)), assets[-1])
         snapshot = self._snapshot(asset, names)
         if snapshot.asset.kind == "structure":
             self._require_same_tokenizer(snapshot, served(self._store, assets[-1], names))
-        return Loader(snapshot, names, make_samples, order, sharding, settings)
+        return Loader(snapshot, Weights(positive) if positive else names, make_samples, order, sharding, settings)
 
     def _require_same_tokenizer(self, structure: Snapshot, shards: Sequence[Manifest]) -> None:
         """Otherwise its ids would not be those of `tokenizer()`."""

@@ -8,6 +8,7 @@ workers and batch sizes only decide who reads which numbers.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from data_assets.errors import UserError
 from data_assets.loading.documents import Documents
 from data_assets.loading.shuffling import Integers, Mix, Stream, shuffle_key
+from data_assets.mixtures.weights import Weights
 
 IGNORED = -100  # PyTorch's `ignore_index`.
 
@@ -26,29 +28,47 @@ class Order:
 
     split: str
     seed: int
-    weights: dict[str, float] | None  # Positive, and in order of partition.
+    weights: dict[str, float] | None  # By partition or glob.
     epoch: int = 0  # From `set_epoch`.
+    partition_ids: bool = False  # Whether batches say where each row is from. It moves none.
 
 
 class Samples(ABC):
     batched: ClassVar[bool] = True  # Otherwise a sample is a record, and none is made up to fill the last step.
+    packed: ClassVar[bool] = True  # Whether a row may hold several documents.
     per_epoch: int
 
     def __init__(self, documents: Documents, sizes: NDArray[np.int32], order: Order) -> None:
         self.key = shuffle_key(order.seed, order.epoch)
         self.whole = Stream(sizes, range(len(documents)), self.key)
+        own = {name: int(sizes[at.start : at.stop].sum(dtype=np.int64)) for name, at in documents.partitions.items()}
+        self._weights = Weights(order.weights).by_partition(own, order.split) if order.weights else {}
+        self.partitions = list(self._weights or own)
         self.streams = [
-            Stream(sizes, documents.partitions[name], shuffle_key(self.key, name)) for name in order.weights or ()
+            Stream(sizes, documents.partitions[name], shuffle_key(self.key, name)) for name in self._weights
         ] or [self.whole]
-        self.mix = Mix(list(order.weights.values()) if order.weights else [1])
-        for name, stream in zip(order.weights or [None], self.streams, strict=True):
-            if not stream.size:
-                owner = f"partition {name!r} has a weight but" if name else "the chosen partitions have"
-                raise UserError(f"{owner} nothing to serve in split {order.split!r}")
+        if not self.whole.size:
+            raise UserError(f"the chosen partitions have nothing to serve in split {order.split!r}")
+        if order.partition_ids and self.packed and len(self.streams) < len(self.partitions):
+            raise UserError(
+                "without weights a row holds documents of several partitions, so it has no partition id. "
+                'weights={"*": 1} keeps the same proportions, with each row from one partition.'
+            )
+
+    @cached_property
+    def mix(self) -> Mix:
+        return Mix(list(self._weights.values()) or [1])
 
     @abstractmethod
     def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
         """`count` samples from `first` on, as arrays of `rows` rows. The rows left over are masked."""
+
+    def partition_ids(self, first: int, count: int) -> Integers:
+        """Each sample's index in `partitions`."""
+        ids = np.empty(count, np.int64)
+        for stream, _, places in self.mix.runs(first, count):
+            ids[places] = stream
+        return ids
 
     def total(self, epochs: int) -> int:
         return epochs * self.per_epoch

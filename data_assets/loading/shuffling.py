@@ -22,6 +22,7 @@ from data_assets.store.hashing import digest
 Integers = NDArray[np.int64]
 Pieces = NDArray[np.int64]  # A row for each piece: a document's number, and where in it the piece begins and ends.
 
+_KEPT_CYCLES = 32  # `token_rows` is read at random, across cycles. Each takes a bit for each document.
 _STRIDE = 64  # Documents between the places at which a running total is kept.
 
 
@@ -41,9 +42,15 @@ class Stream:
         """The pieces that make up `start:stop` of a cycle."""
         if cycle not in self._shuffles:
             key = shuffle_key(self._key, cycle)
-            self._shuffles = dict(list(self._shuffles.items())[-1:]) | {cycle: (key, _totals(self._sizes, key))}
+            self._shuffles = dict(list(self._shuffles.items())[1 - _KEPT_CYCLES :])
+            self._shuffles[cycle] = key, _totals(self._sizes, key)
         key, totals = self._shuffles[cycle]
         return _cut(self._sizes, key, totals, self._first, start, min(stop, self.size))
+
+    def cut_across(self, start: int, stop: int) -> Pieces:
+        """The pieces that make up `start:stop` of all cycles, end to end."""
+        size, cycles = self.size, range(start // self.size, (stop - 1) // self.size + 1)
+        return np.concatenate([self.cut(n, max(start - n * size, 0), stop - n * size) for n in cycles])
 
 
 def permutation(count: int, key: int) -> Integers:

@@ -4,7 +4,7 @@ A snapshot's name is the XOR of its manifests' ids. To reopen one, the asset's r
 recorded changes until the name matches, so nothing is written and a name's size does not depend on the partitions.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import reduce
 from operator import xor
 from pathlib import Path
@@ -74,7 +74,7 @@ def open_snapshot(store: Store, asset: str, partitions: Sequence[str] | None) ->
     return Snapshot(store, manifests)
 
 
-def reopen_snapshot(store: Store, asset: str, partitions: Sequence[str] | None, name: str) -> Snapshot:
+def reopen_snapshot(store: Store, asset: str, partitions: Container[str] | None, name: str) -> Snapshot:
     gone = f"the data that this state was taken on ({asset}, snapshot {name}) is not in {store.root}"
     changes = [
         (when, str(node.partition), manifest_id)

@@ -10,10 +10,12 @@ import torch
 from torch.utils.data import get_worker_info
 
 from data_assets.errors import UserError
+from data_assets.loading.phases import Phase
 
 # Add a format with any change to the order of samples. A run keeps the format that it began with.
 RESHUFFLED = 1  # Each epoch of `set_epoch` is shuffled anew.
 CONTINUED = 2  # Each goes on where the one before ended, as weights need.
+PHASED = 3  # A mixture's. It lists its phases, and `set_epoch` shuffles anew.
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _MESSAGE_BYTES = 1 << 16
@@ -31,6 +33,7 @@ class State(msgspec.Struct, frozen=True):
     # In the state of one worker among several: its id, their number, the batch size and the world size.
     worker: list[int] | None = None
     skipped_epochs: _Count = 0  # Those of earlier passes, if this one goes on from them.
+    phases: list[Phase] | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def shuffle(self) -> int:
@@ -46,15 +49,18 @@ def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
         state = msgspec.convert(given, State)
     except msgspec.ValidationError as error:
         raise UserError(f"this is not the state of a data-assets loader: {error}") from None
-    if state.format not in (RESHUFFLED, CONTINUED):
-        raise UserError(f"this state has format {state.format}, and this release knows formats up to {CONTINUED}")
+    if state.format not in (RESHUFFLED, CONTINUED, PHASED):
+        raise UserError(f"this state has format {state.format}, and this release knows formats up to {PHASED}")
+    if (state.format == PHASED) != bool(state.phases):
+        raise UserError(f"this is not the state of a data-assets loader: its phases do not suit format {state.format}")
+    settings = {"mixture": None, **settings}
     different = [name for name in settings if state.settings.get(name) != settings[name]]
     if different:
         details = (
             f"other {name}"
             if name in ("partitions", "weights")
             else f"{name}={state.settings.get(name)!r}, not {settings[name]!r}"
-            for name in (["loader"] if "loader" in different else different)
+            for name in [name for name in ("loader", "mixture") if name in different][:1] or different
         )
         raise UserError(f"this state was taken with {'; '.join(details)}. Make the loader as it was made then.")
     return state

@@ -24,14 +24,14 @@ class Windows(Samples):
         batch = np.empty((3, rows, width), np.int64)
         for stream, cycle, row, places in self.spans(first, count, self._rows):
             pieces = self.streams[stream].cut(cycle, row * width, (row + len(places)) * width + 1)
-            _fill(tokens.column.read(pieces), pieces, places, tokens.pad_id, batch)
+            fill_rows(tokens.column.read(pieces), pieces, places, tokens.pad_id, batch)
         if count < rows:
             batch[0, count:], batch[1, count:], batch[2, count:] = tokens.pad_id, IGNORED, np.arange(width)
         return {"inputs": batch[0], "targets": batch[1], "position_ids": batch[2]}
 
 
 @njit(cache=True)
-def _fill(tokens: NDArray[np.int32], pieces: Pieces, places: Integers, pad_id: int, batch: Integers) -> None:
+def fill_rows(tokens: NDArray[np.int32], pieces: Pieces, places: Integers, pad_id: int, batch: Integers) -> None:
     """Lay consecutive tokens into the rows at `places`, a stretch of one document at a time."""
     width = batch.shape[2]
     piece, at, piece_end = 0, 0, pieces[0, 2] - pieces[0, 1]
