@@ -172,6 +172,7 @@ def show(document_id: str, config_file: Path, whole: bool) -> None:
 @click.argument("location", metavar="DIR")
 @config_option
 @click.option("--tokenizer", metavar="NAME", help="Whose ids to write.  [default: the only one, or bpe]")
+@click.option("--mixture", metavar="NAME", help="Write this mixture for nanotron, or print its blend for Megatron.")
 @click.option("--partition", "partitions", multiple=True, metavar="KEY", help="Only this partition; repeatable.")
 @click.option(
     "--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: train; for parquet, all]"
@@ -182,6 +183,7 @@ def export(
     location: str,
     config_file: Path,
     tokenizer: str | None,
+    mixture: str | None,
     partitions: tuple[str, ...],
     splits: tuple[str, ...],
     seed: int,
@@ -207,6 +209,7 @@ def export(
             format_name,
             location,
             tokenizer=tokenizer,
+            mixture=mixture,
             partitions=partitions,
             splits=splits,
             seed=seed,

@@ -13,7 +13,9 @@ from data_assets.exports.nanotron import write_nanotron
 from data_assets.exports.parquet import write_parquet
 from data_assets.loading.choices import tokenizer_name
 from data_assets.loading.freshness import Changes, outdated
-from data_assets.loading.snapshot import documents_in, open_snapshot, require_split, splits_of
+from data_assets.loading.phases import open_mixture
+from data_assets.loading.snapshot import Snapshot, documents_in, open_snapshot, require_split, splits_of
+from data_assets.mixtures.report import SPLIT
 from data_assets.store.layout import Store
 
 _WRITERS = {"megatron": write_megatron, "nanotron": write_nanotron, "blt": write_blt, "parquet": write_parquet}
@@ -35,6 +37,7 @@ def export(
     location: str,
     *,
     tokenizer: str | None = None,
+    mixture: str | None = None,
     partitions: Sequence[str] = (),
     splits: Sequence[str] = (),
     seed: int = 0,
@@ -43,9 +46,18 @@ def export(
 ) -> ExportResult:
     if format_name == "blt" and tokenizer:
         raise UserError("blt holds bytes, so it takes no --tokenizer")
-    asset = "patches" if format_name == "blt" else f"shards/{tokenizer_name(store, tokenizer)}"
-    snapshot = open_snapshot(store, asset, partitions or None)
-    if message := outdated(store, changes, snapshot.manifests, whole=not partitions):
+    mixed = None
+    if mixture is not None:
+        if format_name not in ("megatron", "nanotron"):
+            raise UserError(f"--mixture is for megatron and nanotron, and not for {format_name}")
+        if tokenizer or partitions:
+            raise UserError("--tokenizer and --partition cannot go with --mixture, which names its own")
+        mixed = open_mixture(store, mixture, seq_len=1)  # Trainers cut their own rows.
+        snapshot: Snapshot = mixed
+    else:
+        asset = "patches" if format_name == "blt" else f"shards/{tokenizer_name(store, tokenizer)}"
+        snapshot = open_snapshot(store, asset, partitions or None)
+    if message := outdated(store, changes, [mixed.mixture] if mixed else snapshot.manifests, whole=not partitions):
         warn(message)
 
     held = splits_of(snapshot.manifests)
@@ -60,14 +72,20 @@ def export(
         raise UserError(f"{location} is inside the store. Name a folder outside it.")
     record: dict[str, Any] = {
         "format": format_name,
-        "asset": asset,
+        "asset": snapshot.asset,
         "manifests": {manifest.partition: manifest.id for manifest in snapshot.manifests},
         "documents": documents,
         "seed": seed,
     }
+    if mixed:
+        record["mixture"] = {"name": mixture, "manifest": mixed.mixture.id}
+    if mixed and format_name == "nanotron" and SPLIT in splits:  # An estimate, until the writer has counted them.
+        epochs = {name: taken / mixed.available[name] for name, taken in mixed.taken().items()}
+        documents[SPLIT] = round(sum(documents_in(m, SPLIT) * epochs.get(str(m.partition), 0) for m in mixed.manifests))
     with destination.publishing(record):
         total = sum(documents.values())
         usage = _WRITERS[format_name](ExportJob(snapshot, splits, destination, seed, lambda n: progress(n, total)))
         record |= usage.record
+        documents |= usage.documents
     left_out = [split for split in held if split not in splits]
     return ExportResult(destination.url(), sum(destination.sizes.values()), documents, left_out, usage.lines)

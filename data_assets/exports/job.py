@@ -15,7 +15,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data_assets.exports.destination import Destination
+from data_assets.loading.phases import MixtureSnapshot
 from data_assets.loading.snapshot import Snapshot, documents_in, input_of
+from data_assets.mixtures.report import SPLIT
 from data_assets.store import tables
 from data_assets.store.hashing import digest
 from data_assets.store.manifests import Manifest
@@ -25,7 +27,7 @@ from data_assets.tokenization.report import TokenizerReport
 
 TOKENIZER_FOLDER = "tokenizer"
 _SLICE_BYTES = 256 << 10
-_BUFFER_BYTES = 64 << 20
+BUFFER_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class ExportJob:
     advance: Callable[[int], object]  # Told of the documents written.
 
     @property
+    def mixture(self) -> MixtureSnapshot | None:
+        """What the `train` split is made of, if it is a mixture."""
+        return self.snapshot if isinstance(self.snapshot, MixtureSnapshot) and SPLIT in self.splits else None
+
+    @property
     def fingerprint(self) -> str:
         """Changes with what is exported. Readers key their caches by path alone, so this must get into the key."""
         return digest(self.snapshot.name, self.splits, self.seed)[:12]
@@ -46,6 +53,7 @@ class ExportJob:
 class Usage:
     lines: list[str]  # How to read the export.
     record: dict[str, Any] = field(default_factory=dict)  # For `data_assets_export.json`.
+    documents: dict[str, int] = field(default_factory=dict)  # By split, where it did not write each once.
 
 
 def tokenizer_of(job: ExportJob) -> Manifest:
@@ -105,7 +113,7 @@ def shuffled(shards: Sequence[Shard], split: str, seed: int) -> Iterator[pa.Reco
         number = int(np.searchsorted(firsts, index, side="right")) - 1
         held.append(_read_slice(shards[number], split, index - firsts[number], slices[number]))
         size += held[-1].nbytes
-        if size >= _BUFFER_BYTES or drawn == firsts[-1]:
+        if size >= BUFFER_BYTES or drawn == firsts[-1]:
             batch, held, size = pa.concat_batches(held), [], 0
             if len(batch := take_batch(batch, rng.permutation(len(batch)))):
                 yield batch

@@ -4,7 +4,7 @@ import shlex
 import shutil
 import struct
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from data_assets.exports.destination import Destination
 from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.exports.mixture import describe_phases
 from data_assets.loading.snapshot import documents_in
 from data_assets.tokenization.report import TokenizerReport
 
@@ -42,8 +43,20 @@ def write_megatron(job: ExportJob) -> Usage:
             _write_pair(job.destination, prefix, buffers, documents_in(manifest, split), dtype)
         role = "train" if split == "train" else "test" if "test" in split else "valid"
         paths.setdefault(role, []).extend(f"{root}/{prefix}" for prefix in prefixes)
+    if job.mixture:
+        paths["train"], *later = (_blend(shares, f"{root}/train") for shares in job.mixture.shares)
+        steps += describe_phases(job.mixture)
+        if later:
+            steps.append("# Megatron takes one blend for each run. The flag below is that of phase 1.")
+        steps += [f"# For phase {n}: --train-data-path {shlex.join(blend)}" for n, blend in enumerate(later, 2)]
     flags += [f"--{role}-data-path {shlex.join(own)}" for role, own in paths.items()]
     return Usage(["# Give Megatron:", *steps, *flags])
+
+
+def _blend(shares: Mapping[str, int], folder: str) -> list[str]:
+    """Each prefix after its weight."""
+    total = sum(shares.values())
+    return [word for name in sorted(shares) for word in (f"{shares[name] / total:.9g}", f"{folder}/{name}")]
 
 
 def _write_pair(

@@ -1,13 +1,21 @@
 """The token files of nanotron and datatrove: `SPLIT/NNNNN.ds`. They are read in order, so partitions are mixed."""
 
+from collections import Counter
+from collections.abc import Iterable
 from itertools import groupby
 from math import inf
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import yaml
+from numpy.typing import NDArray
 
 from data_assets.errors import UserError
+from data_assets.exports.destination import Destination
 from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.exports.mixture import describe_phases, mixed_tokens
+from data_assets.mixtures.report import SPLIT
 from data_assets.tokenization.report import TokenizerReport
 
 _BUFFERS_PER_FILE = 16  # About a gigabyte.
@@ -19,16 +27,17 @@ def write_nanotron(job: ExportJob) -> Usage:
         raise UserError(f"nanotron's metadata cannot name {tokenizer}. Choose a path with no | or line break.")
     vocab_size = tokenizer_of(job).typed_report(TokenizerReport).vocab_size
     dtype = np.dtype("<u2" if vocab_size <= 2**16 else "<u4")
+    documents: Counter[str] = Counter()
     for split in job.splits:
-        buffers = enumerate(shuffled_tokens(job, job.snapshot.manifests, split, dtype))
-        for number, group in groupby(buffers, lambda numbered: numbered[0] // _BUFFERS_PER_FILE):
-            name, tokens = f"{split}/{number:05}.ds", 0
-            with destination.open(f"{name}.index") as index, destination.open(name) as stream:
-                for _, (ids, lengths) in group:
-                    index.write((tokens + np.cumsum(lengths, dtype="<u8")).tobytes())
-                    stream.write(ids.data.cast("B"))
-                    tokens += len(ids)
-            destination.write(f"{name}.metadata", f"{tokenizer}|{dtype.itemsize}\n{tokens}\n{tokens:,} tokens".encode())
+        if job.mixture and split == SPLIT:
+            for phase, own in groupby(mixed_tokens(job, dtype), itemgetter(0)):
+                buffers = ((ids, lengths) for _, ids, lengths in own)
+                documents[split] += _write_files(destination, f"{split}/{phase:03}-", buffers, tokenizer)
+            steps += [*describe_phases(job.mixture), "# Their files begin with those numbers. Keep them in order."]
+        else:
+            _write_files(
+                destination, f"{split}/", shuffled_tokens(job, job.snapshot.manifests, split, dtype), tokenizer
+            )
 
     # nanotron reads metadata only from a disk, and wants the dataset, the model and the tokenizer to agree.
     dataset = {"tokenizer_name": tokenizer, "token_size_in_bytes": dtype.itemsize, "vocab_size": vocab_size}
@@ -41,4 +50,20 @@ def write_nanotron(job: ExportJob) -> Usage:
         steps.append("# Set FORCE_UPDATE_CACHE_S3=1, or nanotron may keep an earlier export's list of files.")
     steps += [f"# The dataset_folder of {name} is {destination.url(name)}" for name in job.splits if name != "train"]
     lines = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=inf).splitlines()
-    return Usage(["# Merge into nanotron's config:", *steps, *lines])
+    return Usage(["# Merge into nanotron's config:", *steps, *lines], documents=dict(documents))
+
+
+def _write_files(
+    destination: Destination, prefix: str, buffers: Iterable[tuple[NDArray[Any], NDArray[Any]]], tokenizer: str
+) -> int:
+    """Returns how many documents they hold."""
+    documents = 0
+    for number, group in groupby(enumerate(buffers), lambda numbered: numbered[0] // _BUFFERS_PER_FILE):
+        name, tokens = f"{prefix}{number:05}.ds", 0
+        with destination.open(f"{name}.index") as index, destination.open(name) as stream:
+            for _, (ids, lengths) in group:
+                index.write((tokens + np.cumsum(lengths, dtype="<u8")).tobytes())
+                stream.write(ids.data.cast("B"))
+                tokens, documents = tokens + len(ids), documents + len(lengths)
+        destination.write(f"{name}.metadata", f"{tokenizer}|{ids.itemsize}\n{tokens}\n{tokens:,} tokens".encode())
+    return documents

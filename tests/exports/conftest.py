@@ -24,7 +24,7 @@ def built(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _many_buffers(monkeypatch):
     monkeypatch.setattr(job, "_SLICE_BYTES", 300)
-    monkeypatch.setattr(job, "_BUFFER_BYTES", 2500)
+    monkeypatch.setattr(job, "BUFFER_BYTES", 2500)
 
 
 @pytest.fixture
