@@ -4,6 +4,7 @@
 """
 
 import json
+import os
 import time
 from contextlib import closing
 from pathlib import Path
@@ -46,7 +47,7 @@ def stages(corpus: Path, rules: list[dict[str, Any]]) -> None:
         megabytes = sum(manifest.counts["bytes"] for manifest in build(config, "byte_shards")[1]) / 1e6
         print_header([f"File to file, {megabytes:,.0f} MB", "Seconds", "MB/s", "Target"])
         with closing(LocalWorkers(None, 0)) as workers:
-            for asset, target in {"entropy_model": "", "patcher": "", "entropies": 50, "patches": 250}.items():
+            for asset, target in {"entropy_model": "", "patcher": "", "entropies": 200, "patches": 250}.items():
                 seconds, _ = build(config, asset, workers)
                 print_row(f"{asset}, on one build's workers", seconds, megabytes / seconds if target else "", target)
         harness.write_config(config.parent, sources=sources, patches={"target_size": 5})
@@ -64,8 +65,35 @@ def stages(corpus: Path, rules: list[dict[str, Any]]) -> None:
             print_row(f"`{json.dumps(rule)}`", size, f"{size / target - 1:+.1%}", f"{farthest:+.1%}")
 
 
+def evict(paths: list[Path]) -> None:
+    """So that they are read from the disk, as in a store that is larger than memory."""
+    for path in paths:
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def rescoring(corpus: Path) -> None:
+    """Patches from stored entropies, against patches that score the text again."""
+    print_header(["store_entropies", "First patches, s", "Another rule, s", "The same from disk, s", "Byte branch, MB"])
+    sources = harness.corpus_sources(corpus)
+    for stored in (True, False):
+        entropy = {"store_entropies": stored, "sample_mb": 64}
+        with harness.project(sources=sources, entropy=entropy) as config, closing(LocalWorkers(None, 0)) as workers:
+            store, seconds = open_project(config).store, []
+            for threshold in (2.2, 2.3, 2.4):
+                harness.write_config(config.parent, sources=sources, entropy=entropy, patches={"threshold": threshold})
+                shards = build(config, "byte_shards", workers)[1]
+                build(config, "patcher", workers)
+                if threshold == 2.4:
+                    read = build(config, "entropies", workers)[1] if stored else shards
+                    evict([store.objects.path(file) for manifest in read for file in manifest.files])
+                seconds.append(build(config, "patches", workers)[0])
+            kept = [m for asset in ["byte_shards", *["entropies"] * stored, "patches"] for m in build(config, asset)[1]]
+            print_row(stored, *seconds, sum(file.size for manifest in kept for file in manifest.files) / 1e6)
+
+
 def main() -> None:
-    parts = ["kernels", "stages", "agreement"]
+    parts = ["kernels", "stages", "rescoring", "agreement"]
     parser = harness.parser(__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--train-seconds", type=float, default=30, help="for the transformer that is compared with")
@@ -81,6 +109,8 @@ def main() -> None:
             models.agreement(model, fitted, unseen, arguments.train_seconds)
     if "stages" in arguments.only:
         stages(arguments.corpus, RULES)
+    if "rescoring" in arguments.only:
+        rescoring(arguments.corpus)
     if arguments.large:
         stages(arguments.large, [])
 

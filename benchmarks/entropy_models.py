@@ -15,6 +15,7 @@ import torch
 
 from benchmarks.gpu_check import Entropies, boundary_f1
 from benchmarks.harness import print_header, print_row, timed
+from data_assets.entropy.incremental import IncrementalPatcher
 from data_assets.entropy.lookup import LookupTable
 from data_assets.entropy.ngram import NgramModel, fit_ngram
 from data_assets.entropy.rules import PatchRule, Scored, calibrate, mean_size, patch_lengths
@@ -48,12 +49,12 @@ def calibrated(column: Column, entropies: Entropies, size: float = 4.5) -> Patch
 
 def quality(fitted: Column, documents: list[bytes]) -> NgramModel:
     unseen = column_of(documents)
-    seconds, (model, table) = timed(lambda: (model := fit_ngram(*fitted), LookupTable(model.table())))
+    seconds, (model, table) = timed(lambda: (model := fit_ngram(*fitted), LookupTable(model.stored())))
     rule = calibrated(unseen, table.entropies(*unseen))
     sizes = [mean_size(rule, [Scored(column, table.entropies(*column), 1)]) for column in (fitted, unseen)]
-    print_header(["n-gram model on 32 MB of python and prose", "Measured", "Target"])
+    print_header(["n-gram model on 64 MB of python and prose", "Measured", "Target"])
     print_row("Seconds to fit", seconds, "")
-    print_row("Held-out bits per byte", model.bits_per_byte(*unseen), "2.2 or less")
+    print_row("Held-out bits per byte", model.bits_per_byte(*unseen), "1.9 or less")
     print_row("Mean patch size, fitted against unseen", f"{sizes[0] / sizes[1] - 1:+.1%}", "within 5%")
     return model
 
@@ -79,7 +80,7 @@ def one_at_a_time(column: Column, entropies: Entropies, threshold: float) -> flo
 
 def kernels(model: NgramModel, documents: list[bytes]) -> None:
     unseen = column_of(documents)
-    table, text = LookupTable(model.table()), unseen[0]
+    table, text = LookupTable(model.stored()), unseen[0]
     chinese = "".join(map(chr, 0x4E00 + np.random.default_rng(0).zipf(1.3, 10_000) % 20_000)).encode()
     inputs = {
         "unseen python and prose": unseen,
@@ -94,6 +95,10 @@ def kernels(model: NgramModel, documents: list[bytes]) -> None:
         scoring = on_every_core(lambda part, _: table.entropies(*part), column)
         patching = on_every_core(lambda part, at, e=entropies: patch_lengths(rule, *part, e[at]), column)
         print_row(name, scoring, patching, one_at_a_time(column, entropies, rule.threshold))
+    push, data = IncrementalPatcher(rule, table).push, text[:2_000_000].tobytes()
+    push(0)  # Compiles.
+    print_header(["One core", "Million bytes a second", "Target"])
+    print_row("Incremental patcher", len(data) / 1e6 / timed(lambda: sum(map(push, data)))[0], 1)
 
 
 def agreement(model: NgramModel, fitted: Column, unseen: list[bytes], seconds: float) -> None:
@@ -103,7 +108,7 @@ def agreement(model: NgramModel, fitted: Column, unseen: list[bytes], seconds: f
     schedule = replace(size.schedule, steps=int(seconds / spent * steps) + 1)
     spent, weights = timed(Trainer(fitted, size.shape, schedule, 0, runtime).train)
     scorer, column = TransformerScorer(size.shape, weights, runtime), column_of([each[:3000] for each in unseen[:100]])
-    theirs, ours = scorer.entropies(*column), LookupTable(model.table()).entropies(*column)
+    theirs, ours = scorer.entropies(*column), LookupTable(model.stored()).entropies(*column)
     print_header([f"On {len(column[0]):,} unseen bytes", "Bits per byte"])
     print_row(f"`tiny` transformer, {schedule.steps} steps in {spent:.0f} s", scorer.bits_per_byte(*column))
     print_row("n-gram model", model.bits_per_byte(*column))
@@ -120,8 +125,8 @@ def agreement(model: NgramModel, fitted: Column, unseen: list[bytes], seconds: f
 
 
 def read_samples(corpus: Path) -> tuple[Column, list[bytes]]:
-    """32 MB of python and prose to fit on, and the rest."""
+    """64 MB of python and prose to fit on, and the rest."""
     documents = read_documents(corpus / "python") + read_documents(corpus / "prose")
     documents = [documents[index] for index in np.random.default_rng(0).permutation(len(documents))]
-    fitted = first_megabytes(documents, 32)
+    fitted = first_megabytes(documents, 64)
     return fitted, documents[len(fitted[1]) :]

@@ -45,6 +45,8 @@ class Entropy(Section):
     reset_at_newline: bool = False
     precision: Literal["auto", "float32", "fp8"] = "auto"
 
+    store_entropies: bool = True  # Otherwise `patches` scores the text itself.
+
     @property
     def is_transformer(self) -> bool:
         return self.model == "transformer" or bool(self.pretrained)
@@ -52,6 +54,8 @@ class Entropy(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         given, training = self.model_fields_set, {"size", *SHAPE_KEYS, *SCHEDULE_KEYS}
+        if self.is_transformer and not self.store_entropies:
+            raise ValueError("store_entropies: false needs model: ngram; a transformer is too slow to score again")
         if self.pretrained:
             if "model" in given and self.model == "ngram":
                 raise ValueError("a pretrained model is a transformer, so it cannot go with model: ngram")

@@ -44,7 +44,7 @@ class Entropies(Asset):
 
     @classmethod
     def names(cls, config: Config) -> list[str]:
-        return [""] if config.patches and config.patches.mode == "entropy" else []
+        return [""] if config.patches and config.patches.mode == "entropy" and config.entropy.store_entropies else []
 
     @classmethod
     def checks(cls, config: Config, name: str) -> list[Check]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -16,11 +17,11 @@ from data_assets.engine.fitting import files_of, folder_content, from_folder, pr
 from data_assets.entropy.fitting import ModelReport, fit_ngram, import_pretrained, plan_model_sample, train_transformer
 from data_assets.entropy.sizes import SIZES, Schedule, Shape, ffn_width
 from data_assets.store.layout import Store
-from data_assets.store.manifests import Manifest
+from data_assets.store.manifests import LostManifestError, Manifest
+from data_assets.store.refs import Node
 from data_assets.store.schema import Column, Table
 
 _NGRAM_SAMPLE_MB = 32
-_FIRST_NGRAM_SAMPLE_MB = 32  # As `Section.first_defaults`: never change it.
 _MOST_PASSES = 4  # Over the sample, unless `steps` is set.
 _HEAD_WIDTH = 64
 _CURVE_POINTS = 200
@@ -51,12 +52,23 @@ class EntropyModel(FittedAsset):
             return {"content": folder_content(self, folder, _CHECKPOINT_ENDINGS)}
         # Spelling out what holds anyway must not refit. `steps` is no such key: setting it lifts the cap on passes.
         chosen, size = self._settings, SIZES[self._settings.size]
-        implied: dict[str, Any] = {"sample_mb": size.sample_mb if chosen.is_transformer else _FIRST_NGRAM_SAMPLE_MB}
+        implied: dict[str, Any] = {"sample_mb": size.sample_mb if chosen.is_transformer else self._unkeyed_mb()}
         implied |= asdict(size.schedule) | {"steps": None} | (asdict(size.shape) if self._shape == size.shape else {})
         implied["model"] = chosen.pretrained and chosen.model
-        return {
-            name: value for name, value in chosen.written(exclude=SCORING_KEYS).items() if value != implied.get(name)
-        }
+        written = chosen.written(exclude={*SCORING_KEYS, "store_entropies"})
+        return {name: value for name, value in written.items() if value != implied.get(name)}
+
+    def _unkeyed_mb(self) -> float | None:
+        """The `sample_mb` that an n-gram model's key leaves out: the default of the release that fitted it."""
+        ref = self.store.refs.get(Node(self.key))
+        for manifest_id in filter(None, [ref.latest, *sorted(ref.history, key=ref.history.__getitem__, reverse=True)]):
+            with suppress(LostManifestError):
+                fit = self.store.manifests.read(manifest_id)
+                if not fit.recipe.settings.keys() & {"sample_mb", "model", "pretrained", "content"}:
+                    return fit.typed_report(ModelReport).ngram_sample_mb
+                if fit.recipe.settings.get("sample_mb", 0) == self._settings.sample_mb:
+                    return None
+        return _NGRAM_SAMPLE_MB
 
     def _folder(self) -> Path | None:
         return pretrained_folder(self, self._settings.pretrained, "the checkpoint")
@@ -70,7 +82,7 @@ class EntropyModel(FittedAsset):
         sample = plan_model_sample(context.partitions, chosen.sample_mb or default_mb, chosen.seed)
         reads = files_of([*sample.fitted, *sample.held_out])
         if not chosen.is_transformer:
-            return context.fit(partial(fit_ngram, sample), reads, sample.size, "core")
+            return context.fit(partial(fit_ngram, sample, chosen.sample_mb or default_mb), reads, sample.size, "core")
         schedule = _schedule(chosen, sample.size)
         work = partial(train_transformer, sample, self._shape, schedule)
         return context.fit(work, reads, schedule.steps * schedule.step_tokens, "gpu")

@@ -29,6 +29,7 @@ class ModelReport(msgspec.Struct, frozen=True, omit_defaults=True):
     reserved_from: float
     loss_curve: list[list[float | None]] = []  # Pairs of a step and its loss.
     commit: str | None = None
+    ngram_sample_mb: float = 32  # The default is that of the fits of format 1, which do not say.
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,16 @@ def plan_model_sample(training: Sequence[Manifest], sample_mb: float, seed: int)
     return ModelSample(fitted, held_out, min(max(2 * budget / total, 0.25), 0.9), seed)
 
 
-def fit_ngram(sample: ModelSample, task: Task) -> list[Part]:
+def fit_ngram(sample: ModelSample, sample_mb: float, task: Task) -> list[Part]:
     from data_assets.entropy import ngram
     from data_assets.entropy.lookup import ORDER
     from data_assets.entropy.models import save_model
 
     column, reserved_from = sample.read(task)
     model = ngram.fit_ngram(*column)
-    file = task.write(".safetensors", partial(save_model, {"table": model.table()}, {"kind": "ngram"}))
+    file = task.write(".safetensors", partial(save_model, model.stored(), {"kind": "ngram"}))
     report = _report(task, f"n-gram model with {ORDER} bytes of context", sample, reserved_from, model.bits_per_byte)
-    return [Part({"entropy_model": file}, _counts(column), report)]
+    return [Part({"entropy_model": file}, _counts(column), report | {"ngram_sample_mb": sample_mb})]
 
 
 def train_transformer(sample: ModelSample, shape: Shape, schedule: Schedule, task: Task) -> list[Part]:

@@ -8,10 +8,12 @@ the shorter context's entropy: the cost is that of one sort, not of 260 terms a 
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
-from data_assets.entropy.lookup import ORDER, TOKEN_BITS, Keys, build_table, grams
-from data_assets.entropy.tokens import VOCAB_SIZE, Column, Offsets, Text
+from data_assets.entropy.lookup import ORDER, TOKEN_BITS, Keys, kernel_column
+from data_assets.entropy.models import Weights
+from data_assets.entropy.tokens import BOS, BYTE_OFFSET, EOS, VOCAB_SIZE, Column, Offsets, Text
 
 # What one document repeats says little about the next, so evidence is counted in groups of documents. Otherwise the
 # documents that were fitted on would get lower entropies, and longer patches, than new ones.
@@ -19,6 +21,8 @@ GROUPS = 64
 MIN_GROUPS = 10  # A context that is seen in fewer backs off.
 DISCOUNT = 0.9  # Of a gram's mean count in the groups that have it.
 _MOST_SHARE, _MOST_TIMES_MEAN = 0.002, 4  # A document is trimmed to the larger of these.
+_CONTEXTS = VOCAB_SIZE**ORDER
+_START = sum(BOS * VOCAB_SIZE**age for age in range(ORDER))
 
 Floats = NDArray[np.float64]
 
@@ -39,17 +43,19 @@ class _Level:
 class NgramModel:
     levels: list[_Level]  # By length of context, from 0.
 
-    def table(self) -> Keys:
+    def stored(self) -> Weights:
+        """What a `LookupTable` is made from."""
         contexts, totals, entropies = (
             np.concatenate([getattr(level, name) for level in self.levels])
             for name in ("contexts", "totals", "entropies")
         )
         order = np.argsort(-totals, kind="stable")
-        return build_table(contexts[order], entropies[order].astype(np.float16))
+        return {"contexts": contexts[order], "entropies": entropies[order].astype(np.float16)}
 
     def bits_per_byte(self, text: Text, offsets: Offsets) -> float:
         """The mean cost of each byte and each document's end."""
-        wanted, counts = np.unique(grams(text, offsets), return_counts=True)
+        wanted, counts = np.unique(_grams(text, offsets), return_counts=True)
+        wanted = _as_keys(wanted)
         probabilities = np.full(len(wanted), 1 / VOCAB_SIZE)
         for length, level in enumerate(self.levels):
             if len(level.contexts):
@@ -92,7 +98,7 @@ def _trim(text: Text, offsets: Offsets) -> Column:
 
 def _tally(text: Text, offsets: Offsets) -> tuple[Keys, Keys, NDArray[np.uint64]]:
     """The distinct grams, how often each occurs, and a bit for each group that it occurs in."""
-    seen = grams(text, offsets)
+    seen = _grams(text, offsets)
     starts = offsets[:-1] - offsets[0] + np.arange(len(offsets) - 1)
     # A group takes every 64th document. The text is also cut in 64, so that one long document fills all groups.
     starts = np.union1d(starts, np.arange(GROUPS) * len(seen) // GROUPS)
@@ -103,7 +109,34 @@ def _tally(text: Text, offsets: Offsets) -> tuple[Keys, Keys, NDArray[np.uint64]
     distinct, groups = np.divmod(seen[firsts], GROUPS)
     runs = _run_starts(distinct)
     bits = np.bitwise_or.reduceat(np.uint64(1) << groups.astype(np.uint64), runs)
-    return distinct[runs], np.diff(firsts[runs], append=len(seen)), bits
+    return _as_keys(distinct[runs]), np.diff(firsts[runs], append=len(seen)), bits
+
+
+def _grams(text: Text, offsets: Offsets) -> Keys:
+    """Each token but BOS below its context, in base `VOCAB_SIZE`: at 9 bits a token there is no room for the group."""
+    result = np.empty(offsets[-1] - offsets[0] + len(offsets) - 1, np.int64)
+    _fill_grams(*kernel_column(text, offsets), result)
+    return result
+
+
+@njit(cache=True)
+def _fill_grams(text: Text, offsets: Keys, result: Keys) -> None:
+    filled = 0
+    for row in range(len(offsets) - 1):
+        gram, end = _START, offsets[row + 1]
+        for at in range(offsets[row], end + 1):
+            gram = gram % _CONTEXTS * VOCAB_SIZE + (text[at] + BYTE_OFFSET if at < end else EOS)
+            result[filled] = gram
+            filled += 1
+
+
+def _as_keys(grams: Keys) -> Keys:
+    """With `TOKEN_BITS` for each token, which keeps their order."""
+    keys = np.zeros_like(grams)
+    for age in range(ORDER + 1):
+        grams, tokens = np.divmod(grams, VOCAB_SIZE)
+        keys |= tokens << age * TOKEN_BITS
+    return keys
 
 
 def _smooth(seen: Keys, counts: Keys, groups: NDArray[np.uint8], shorter: list[_Level]) -> _Level:

@@ -46,7 +46,8 @@ class Patches(Asset):
 
     def __init__(self, config: Config, store: Store, name: str) -> None:
         super().__init__(config, store, name)
-        scored = ["entropies"] if config.patches and config.patches.mode == "entropy" else []
+        source = "entropies" if config.entropy.store_entropies else "entropy_model"
+        scored = [source] if config.patches and config.patches.mode == "entropy" else []
         self.upstream = ("byte_shards", *scored, "patcher", *tokenizer_assets(config))
         self.by_partition = {"patches": "patches"}
 
@@ -81,7 +82,7 @@ class Patches(Asset):
     def build(self, context: Context) -> Output:
         # The shard holds ids, which differ between partitions, so the key need not name the partition.
         work = partial(_cut, context.partition)
-        return context.map_chunks(work, ["byte_shards", "entropies", "patcher", "tokenizer"])
+        return context.map_chunks(work, ["byte_shards", "entropies", "entropy_model", "patcher", "tokenizer"])
 
     def ratios(self, counts: Mapping[str, int]) -> dict[str, float]:
         return {"mean patch size": counts["tokens"] / counts["patches"]} if counts.get("patches") else {}
@@ -131,13 +132,17 @@ def _cut(partition: str, task: Task) -> list[Part]:
 
     rule, _ = read_patcher(task.path("patcher"), partition)
     entropies = starts = None
-    if rule.mode == "entropy":  # The entropies have the documents' keys and sizes too, so the text is not read.
+    if "entropies" in task.inputs:  # They have the documents' keys and sizes too, so the text is not read.
         shard = tables.map_arrow(task.path("entropies"))
         entropies, bounds = tables.ragged(shard["entropies"])
         text, offsets = np.empty(0, np.uint8), bounds - 2 * np.arange(len(bounds), dtype=np.int32)
     else:
         shard = tables.map_arrow(task.path("byte_shards"))
         text, offsets = tables.ragged(shard["text"])
+    if "entropy_model" in task.inputs:
+        from data_assets.entropy.scorers import load_scorer
+
+        entropies = load_scorer(task.path("entropy_model")).entropies(text, offsets)
     if rule.mode == "bpe":
         from data_assets.tokenization.encoding import load_encoder
         from data_assets.tokenization.offsets import token_starts

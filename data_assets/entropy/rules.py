@@ -23,10 +23,10 @@ Marks = NDArray[np.bool_]
 _SLICE_TOKENS = 1 << 18  # Cut at a time: few enough to stay in the processor's cache.
 
 # NumPy's float16 arithmetic is slow. Entropies are never negative, so their bits are in the order of their values.
-_VALUE_OF_BITS = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+VALUE_OF_BITS = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
 
-_SPACE_LIKE = np.ones(VOCAB_SIZE, np.bool_)
-_SPACE_LIKE[BYTE_OFFSET:] = [not (bytes([byte]).isalnum() or 0x80 <= byte <= 0xBF) for byte in range(256)]
+SPACE_LIKE = np.ones(VOCAB_SIZE, np.bool_)
+SPACE_LIKE[BYTE_OFFSET:] = [not (bytes([byte]).isalnum() or 0x80 <= byte <= 0xBF) for byte in range(256)]
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ def patch_lengths(
 def _entropy_marks(rule: PatchRule, bits: NDArray[np.uint16], bounds: Offsets) -> Marks:
     if rule.threshold is None:
         raise ValueError("entropy mode needs a threshold")
-    marks: Marks = bits >= int(np.searchsorted(_VALUE_OF_BITS, rule.threshold, side="right"))
+    marks: Marks = bits >= int(np.searchsorted(VALUE_OF_BITS, rule.threshold, side="right"))
     if rule.monotonicity or rule.threshold_add is not None:
-        rise = np.diff(_VALUE_OF_BITS.take(bits))  # Exact in float64.
+        rise = np.diff(VALUE_OF_BITS.take(bits))  # Exact in float64.
         if rule.threshold_add is None:
             marks[1:] = rise > rule.threshold
         else:
@@ -98,7 +98,7 @@ def _entropy_marks(rule: PatchRule, bits: NDArray[np.uint16], bounds: Offsets) -
 
 
 def _space_marks(tokens: NDArray[np.int16], bounds: Offsets) -> Marks:
-    marks: Marks = _SPACE_LIKE.take(tokens)
+    marks: Marks = SPACE_LIKE.take(tokens)
     marks[1:] &= ~marks[:-1]
     marks[bounds[:-1]] = marks[bounds[1:] - 1] = True
     return marks

@@ -1,6 +1,6 @@
 """What every entropy model can do, and loading a stored one of either kind."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
@@ -20,11 +20,16 @@ class Scorer(Protocol):
     def pieces(self, text: Text, offsets: Offsets) -> Iterator[NDArray[np.float16]]:
         """The same, a run at a time. A GPU goes on with the next ones while the caller has this."""
 
+    def incremental(self) -> Callable[[int], float]:
+        """A function that is given a new document's bytes in turn, and returns the entropy after each."""
+
 
 def score(scorer: Scorer, text: Text, offsets: Offsets, progress: Progress) -> NDArray[np.float16]:
     """`scorer.entropies`, saying how far it has come."""
     values, done = np.empty(token_offsets(offsets)[-1], np.float16), 0
     for piece in scorer.pieces(text, offsets):
+        if len(piece) == len(values):  # No copy is needed.
+            return piece
         values[done : done + len(piece)] = piece
         progress((done := done + len(piece)) / max(len(values), 1))
     if done != len(values):
@@ -41,7 +46,7 @@ def load_scorer(
     if header["kind"] == "ngram":
         from data_assets.entropy.lookup import LookupTable
 
-        return LookupTable(tensors["table"])
+        return LookupTable(tensors)
     from data_assets.entropy.runtime import choose_runtime
     from data_assets.entropy.scoring import TransformerScorer
 

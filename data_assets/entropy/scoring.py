@@ -6,7 +6,7 @@ packs the next batch and writes the last while the device works on this one. Onl
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 import numpy as np
@@ -20,7 +20,7 @@ from data_assets.entropy.models import Weights
 from data_assets.entropy.packing import Packed, TokenStream
 from data_assets.entropy.runtime import Runtime, memory_for, tf32
 from data_assets.entropy.sizes import SEGMENT, Shape
-from data_assets.entropy.tokens import EOS, Offsets, Text
+from data_assets.entropy.tokens import EOS, Offsets, Text, column_of
 from data_assets.entropy.transformer import MATRICES, RunBlock, Transformer, compiled_block, plain_block
 
 _FP8 = torch.float8_e4m3fn
@@ -89,6 +89,17 @@ class TransformerScorer:
         return np.concatenate([np.empty(0, np.float16), *self.pieces(text, offsets)])
 
     @torch.no_grad()
+    def incremental(self) -> Callable[[int], float]:
+        text = bytearray()
+
+        def entropy_after(byte: int) -> float:
+            text.append(byte)
+            if len(text) == 2 * SEGMENT:  # Context restarts at a segment. One stays before it, to take the BOS.
+                del text[:SEGMENT]
+            return float(self.entropies(*column_of([bytes(text)]))[-2])
+
+        return entropy_after
+
     def pieces(self, text: Text, offsets: Offsets) -> Iterator[NDArray[np.float16]]:
         in_flight: deque[tuple[Tensor, torch.cuda.Event | None]] = deque()
 

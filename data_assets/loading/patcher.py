@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from data_assets.entropy.incremental import IncrementalPatcher
 from data_assets.entropy.rules import PatchRule, patch_lengths, read_patcher
 from data_assets.entropy.scorers import Scorer, load_scorer
 from data_assets.entropy.tokens import byte_tokens, column_of
@@ -54,6 +55,10 @@ class Patcher:
         lengths, offsets = patch_lengths(self.rule, *column, entropies, starts)
         wide = lengths.astype(np.int64)
         return [wide[start:stop] for start, stop in pairwise(offsets)]
+
+    def incremental(self) -> IncrementalPatcher:
+        """For generating one document: it is given a byte at a time, and says whether a patch starts after it."""
+        return IncrementalPatcher(self.rule, self._scorer if self.rule.mode == "entropy" else None)
 
     def tokens(self, text: str | bytes) -> NDArray[np.int64]:
         """The byte tokens that the lengths count."""

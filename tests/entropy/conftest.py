@@ -3,7 +3,8 @@ from importlib.util import find_spec
 import pytest
 
 # A bare GPU node has only what the models need.
-NEEDS = {"test_pretrained.py": "dagster", "test_assets.py": "dagster", "test_rules.py": "hypothesis"}
+NEEDS = dict.fromkeys(["test_pretrained.py", "test_assets.py", "test_upgrades.py"], "dagster")
+NEEDS["test_rules.py"] = "hypothesis"
 collect_ignore = [file for file, package in NEEDS.items() if not find_spec(package)]
 
 

@@ -56,7 +56,7 @@ class PlainNgram:
             counts[gram] += 1
             groups[gram].add(group % 64)
         self.followers = defaultdict(dict)
-        for length in range(5, -1, -1):
+        for length in range(6, -1, -1):
             spread = defaultdict(set)
             for gram in counts:
                 spread[gram[:-1]] |= groups[gram]
@@ -71,8 +71,8 @@ class PlainNgram:
 
     @staticmethod
     def _grams(document):
-        padded = [1] * 4 + tokens_of(document)
-        return [tuple(padded[start : start + 6]) for start in range(len(padded) - 5)]
+        padded = [1] * 5 + tokens_of(document)
+        return [tuple(padded[start : start + 7]) for start in range(len(padded) - 6)]
 
     def distribution(self, context):
         result = self.distribution(context[1:]) if context else np.full(260, 1 / 260)

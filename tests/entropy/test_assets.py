@@ -51,6 +51,9 @@ def test_new_text_is_patched_as_the_stored_text_was(small, patches):
         if patcher.rule.mode != "bpe":
             entropies = patcher.entropies(row["text"]) if patcher.rule.mode == "entropy" else ()
             assert patches_of(patcher.rule, row["text"].encode(), entropies) == row["patch_lengths"]
+            stream, ends = patcher.incremental(), np.cumsum(lengths)
+            starts = [False, stream.starts_patch, *map(stream.push, row["text"].encode())]
+            assert np.flatnonzero(starts).tolist() == ends[ends < len(starts)].tolist()
     assert patcher.batch([]) == []
 
 
@@ -83,6 +86,21 @@ def test_modes_without_entropies_have_no_model_and_going_back_scores_nothing(sma
     small.build("patches")
     assert not any("entrop" in name for name in small.configure(patches={"mode": "space"}).build())
     assert not work_done(small.configure(patches={}).build("patches"))
+
+
+def test_patches_are_the_same_without_stored_entropies_and_nothing_is_refitted(small):
+    small.write("prose/odd.jsonl", ODD_DOCUMENTS)
+    small.build("patches")
+    expected = small.sql("FROM patches ORDER BY id")
+    outcomes = small.configure(entropy={"store_entropies": False}).build("patches")
+    assert set(work_done(outcomes)) == {"patches[code]", "patches[prose]"}
+    assert not any("entropies" in name for name in small.states())
+    assert small.sql("FROM patches ORDER BY id") == expected
+    record = next(iter(small.open().examples()))
+    assert record["entropies"] is None
+    assert small.open().patcher()(record["text"]) == record["patch_lengths"].tolist()
+    with pytest.raises(UserError, match="needs model: ngram"):
+        small.configure(entropy=TRANSFORMER | {"store_entropies": False}).build("patches")
 
 
 def test_a_threshold_follows_its_model_but_not_the_data(small):
