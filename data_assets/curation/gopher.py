@@ -1,115 +1,107 @@
 """Gopher's quality rules for English prose (Rae et al. 2021, arXiv 2112.11446, appendix A).
 
-The paper does not say what a word is. Here text is cut into tokens as an English word tokenizer cuts it: at spaces,
-with punctuation split from either end and from between two words. A word is a token with a letter or a digit.
-The ratios are over all tokens, as datatrove has them.
+The paper does not say what a word is; `segmentation` does. The ratios are over all tokens, as datatrove has them.
 """
 
 import numba
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from data_assets.curation.characters import (
-    ALPHANUMERIC,
-    EDGE,
-    JOINER,
-    LETTER,
-    LINE_BREAK,
-    SPACE,
-    UPPER,
-    Bytes,
-    character_at,
-    character_tables,
-)
-from data_assets.store.tables import ragged
+from data_assets.curation.characters import ALPHANUMERIC, LETTER, Bytes, Kinds, character_at, character_before, character_tables
+from data_assets.curation.rules import ratio
+from data_assets.curation.segmentation import Counts, Hashes, Offsets, line_at, strip, text_slices, token_hashes, tokenize
 
-_STOP_WORDS = tuple(int.from_bytes(word) for word in b"the be to of and that have with".split())
+_STOP_WORDS = "the be to of and that have with"
 _LONGEST_STOP_WORD = 4
-_TOKENS, _WORDS, _WORD_CHARACTERS, _ALPHABETIC, _STOP_WORDS_SEEN, _LINES, _BULLETS, _TRAILING = range(8)
-_DOT, _ELLIPSIS, _BULLET, _DASH, _EQUALS, _RETURN, _NEWLINE = map(ord, ".…•-=\r\n")
-
-Codes = NDArray[np.int32]
-Kinds = NDArray[np.uint16]
-Counts = NDArray[np.int64]
+_DOT, _ELLIPSIS, _BULLET, _DASH, _HASH = map(ord, ".…•-#")
+_ELLIPSIS_END = "…".encode()[-1]
 
 
-def broken_rules(texts: pa.Array) -> dict[str, NDArray[np.bool_]]:
-    text, offsets = ragged(texts)
-    counts = np.zeros((len(texts), 8), np.int64)
-    _count(text, offsets, character_tables().kinds, np.empty(np.diff(offsets).max(initial=0), np.int32), counts)
-    tokens, words, word_characters, alphabetic, stop_words_seen, lines, bullets, trailing = counts.T
-    hashes, dots, ellipses = (pc.count_substring(texts, symbol).to_numpy() for symbol in ("#", "...", "…"))
+def broken_rules(
+    texts: pa.Array,
+    *,
+    min_words: int = 50,
+    max_words: int = 100_000,
+    min_mean_word_length: float = 3,
+    max_mean_word_length: float = 10,
+    max_hashes: float = 0.1,
+    max_ellipses: float = 0.1,
+    max_bullet_lines: float = 0.9,
+    max_ellipsis_lines: float = 0.3,
+    min_alphabetic_words: float = 0.8,
+    min_stop_words: int = 2,
+) -> dict[str, NDArray[np.bool_]]:
+    of_words, of_lines = np.zeros((2, len(texts), 5), np.int64)
+    stop_words = token_hashes(_STOP_WORDS)
+    for rows, text, offsets in text_slices(texts):
+        _count_words(*tokenize(text, offsets), stop_words, min_stop_words, of_words[rows])
+        _count_lines_and_symbols(text, offsets, character_tables().kinds, of_lines[rows])
+    tokens, words, word_characters, alphabetic, stop_words_seen = of_words.T
+    lines, bullets, trailing, hashes, ellipses = of_lines.T
     return {
-        "few_words": words < 50,
-        "many_words": words > 100_000,
-        "short_words": word_characters < 3 * words,
-        "long_words": word_characters > 10 * words,
-        "many_hashes": hashes > tokens / 10,
-        "many_ellipses": dots + ellipses > tokens / 10,
-        "bullet_lines": bullets > lines * 9 / 10,
-        "ellipsis_lines": trailing > lines * 3 / 10,
-        "few_alphabetic_words": alphabetic < tokens * 8 / 10,
-        "few_stop_words": np.bitwise_count(stop_words_seen) < 2,
+        "few_words": words < min_words,
+        "many_words": words > max_words,
+        "short_words": ratio(word_characters, words) < min_mean_word_length,
+        "long_words": ratio(word_characters, words) > max_mean_word_length,
+        "many_hashes": ratio(hashes, tokens) > max_hashes,
+        "many_ellipses": ratio(ellipses, tokens) > max_ellipses,
+        "bullet_lines": ratio(bullets, lines) > max_bullet_lines,
+        "ellipsis_lines": ratio(trailing, lines) > max_ellipsis_lines,
+        "few_alphabetic_words": ratio(alphabetic, tokens) < min_alphabetic_words,
+        "few_stop_words": stop_words_seen < min_stop_words,
     }
 
 
 @numba.njit(cache=True)
-def _count(text: Bytes, offsets: NDArray[np.int32], kinds: Kinds, codes: Codes, counts: Counts) -> None:
-    """`codes` is room for one stretch of characters between spaces."""
+def _count_words(
+    offsets: Offsets,
+    hashes: Hashes,
+    lengths: NDArray[np.uint32],
+    kinds: Kinds,
+    stop_words: Hashes,
+    enough: int,
+    counts: Counts,
+) -> None:
+    """The search for stop words ends once `enough` different ones are found."""
     for document in range(len(counts)):
-        at, stop, own = int(offsets[document]), offsets[document + 1], counts[document]
-        code = length = 0
-        filled = started = trailing = False  # Of the line: it has a character; a visible one; it ends in an ellipsis.
-        while at < stop:
-            previous = code
-            code, at = character_at(text, at)
-            kind = kinds[np.uint64(code)]
-            if not kind & SPACE:
-                codes[length], length = code, length + 1
-            if length and (kind & SPACE or at == stop):
-                own[_BULLETS] += not started and (codes[0] == _BULLET or codes[0] == _DASH)
-                last = codes[length - 1]
-                trailing = last == _ELLIPSIS or (length > 2 and last == codes[length - 2] == codes[length - 3] == _DOT)
-                _count_stretch(codes, length, kinds, own)
-                started, length = True, 0
-            filled = filled or previous != _RETURN or code != _NEWLINE
-            if filled and (kind & LINE_BREAK or at == stop):
-                own[_LINES] += 1
-                own[_TRAILING] += trailing
-                filled = started = trailing = False
+        first, stop = offsets[document], offsets[document + 1]
+        words = characters = alphabetic = found = seen = 0
+        for token in range(np.uint64(first), np.uint64(stop)):
+            is_word = kinds[token] & ALPHANUMERIC != 0
+            words += is_word
+            characters += is_word * np.int64(lengths[token])
+            alphabetic += kinds[token] & LETTER != 0
+        for token in range(first, stop):
+            if found >= enough:
+                break
+            for index in range(len(stop_words)):
+                if hashes[token] == stop_words[index] and lengths[token] <= _LONGEST_STOP_WORD and not seen >> index & 1:
+                    found, seen = found + 1, seen | 1 << index
+        for column, count in enumerate((stop - first, words, characters, alphabetic, found)):
+            counts[document, column] = count
 
 
 @numba.njit(cache=True)
-def _count_stretch(codes: Codes, stop: int, kinds: Kinds, counts: Counts) -> None:
-    start = 0
-    while start < stop:  # Take punctuation from both ends. A row of dots is one token.
-        first, last = codes[start], codes[stop - 1]
-        if kinds[first] & EDGE or first == _EQUALS:
-            start += 1
-        elif kinds[last] & EDGE:
-            stop -= 1
-        elif last == _DOT:
-            while start < stop and codes[stop - 1] == _DOT:
-                stop -= 1
-        else:
-            break
-        counts[_TOKENS] += 1
-
-    seen = spelling = 0
-    for at in range(start, stop + 1):
-        if at < stop:
-            between = start < at < stop - 1 and kinds[codes[at - 1]] & ALPHANUMERIC != 0
-            following = LETTER if kinds[codes[at]] & JOINER else UPPER if codes[at] == _DOT else 0
-            if not (between and kinds[codes[at + 1]] & following):
-                seen, spelling = seen | kinds[codes[at]], spelling << 8 | min(codes[at], 0xFF)
-                continue
-        counts[_TOKENS] += int(start < at) + int(at < stop)
-        if seen & ALPHANUMERIC:
-            counts[_WORDS] += 1
-            counts[_WORD_CHARACTERS] += at - start
-            counts[_ALPHABETIC] += seen & LETTER != 0
-        for index in range(len(_STOP_WORDS) if at - start <= _LONGEST_STOP_WORD else 0):
-            counts[_STOP_WORDS_SEEN] |= int(spelling == _STOP_WORDS[index]) << index
-        start, seen, spelling = at + 1, 0, 0
+def _count_lines_and_symbols(text: Bytes, offsets: Offsets, kinds: Kinds, counts: Counts) -> None:
+    for document in range(len(counts)):
+        at, stop = offsets[document], offsets[document + 1]
+        lines = bullets = trailing = hashes = ellipses = counted = 0
+        while at < stop:
+            end, after, _ = line_at(text, at, stop, kinds)
+            start, end = strip(text, at, end, kinds)
+            lines, at = lines + 1, after
+            if start < end:
+                first, last = character_at(text, start)[0], character_before(text, end)[0]
+                bullets += first == _BULLET or first == _DASH
+                trailing += last == _ELLIPSIS or (end - start > 2 and last == text[end - 2] == text[end - 3] == _DOT)
+        for at in range(offsets[document], stop):
+            byte = text[np.uint64(at)]
+            if byte == _HASH:
+                hashes += 1
+            elif byte == _ELLIPSIS_END:
+                ellipses += text[at - 1] == 0x80 and text[at - 2] == 0xE2
+            elif byte == _DOT and counted <= at < stop - 2 and text[at + 1] == text[at + 2] == _DOT:
+                ellipses, counted = ellipses + 1, at + 3
+        for column, count in enumerate((lines, bullets, trailing, hashes, ellipses)):
+            counts[document, column] = count

@@ -8,39 +8,37 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from data_assets.curation.characters import ALPHANUMERIC, LINE_BREAK, Bytes, character_at, character_tables
-from data_assets.store.tables import ragged
+from data_assets.curation.characters import ALPHANUMERIC, Bytes, Kinds, character_at, character_tables
+from data_assets.curation.rules import ratio
+from data_assets.curation.segmentation import Counts, Offsets, line_at, text_slices
 
-_RETURN, _NEWLINE = b"\r\n"
 
-
-def broken_rules(texts: pa.Array) -> dict[str, NDArray[np.bool_]]:
+def broken_rules(
+    texts: pa.Array, *, max_line_length: int = 1000, max_mean_line_length: float = 100, min_alphanumerics: float = 0.25
+) -> dict[str, NDArray[np.bool_]]:
     counts = np.zeros((len(texts), 5), np.int64)
-    _count(*ragged(texts), character_tables().kinds, counts)
+    for rows, text, offsets in text_slices(texts):
+        _count(text, offsets, character_tables().kinds, counts[rows])
     characters, alphanumeric, in_lines, lines, longest = counts.T
     return {
-        "long_line": longest > 1000,
-        "long_mean_line": in_lines > 100 * lines,
-        "few_alphanumerics": alphanumeric / np.maximum(characters, 1) < 0.25,
+        "long_line": longest > max_line_length,
+        "long_mean_line": ratio(in_lines, lines) > max_mean_line_length,
+        "few_alphanumerics": alphanumeric / np.maximum(characters, 1) < min_alphanumerics,
     }
 
 
 @numba.njit(cache=True)
-def _count(text: Bytes, offsets: NDArray[np.int32], kinds: NDArray[np.uint16], counts: NDArray[np.int64]) -> None:
+def _count(text: Bytes, offsets: Offsets, kinds: Kinds, counts: Counts) -> None:
     for document in range(len(counts)):
-        at, stop = int(offsets[document]), offsets[document + 1]
-        characters = alphanumeric = in_lines = lines = longest = length = code = 0
+        at, stop = offsets[document], offsets[document + 1]
+        characters = alphanumeric = in_lines = lines = longest = 0
         while at < stop:
-            previous = code
+            _, at, length = line_at(text, at, stop, kinds)
+            in_lines, lines, longest = in_lines + length, lines + 1, max(longest, length)
+        at = offsets[document]
+        while at < stop:
             code, at = character_at(text, at)
-            kind = kinds[np.uint64(code)]
             characters += 1
-            alphanumeric += kind & ALPHANUMERIC != 0
-            if kind & LINE_BREAK:
-                lines += previous != _RETURN or code != _NEWLINE
-                length = 0
-            else:
-                in_lines, length = in_lines + 1, length + 1
-                longest = max(longest, length)
-        for column, count in enumerate((characters, alphanumeric, in_lines, lines + int(length > 0), longest)):
+            alphanumeric += kinds[np.uint64(code)] & ALPHANUMERIC != 0
+        for column, count in enumerate((characters, alphanumeric, in_lines, lines, longest)):
             counts[document, column] = count

@@ -1,0 +1,1 @@
+"""The steps that come with the package. They use the interface that users' own steps have."""
