@@ -8,9 +8,26 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from data_assets.curation.characters import ALPHANUMERIC, LETTER, Bytes, Kinds, character_at, character_before, character_tables
+from data_assets.curation.characters import (
+    ALPHANUMERIC,
+    LETTER,
+    Bytes,
+    Kinds,
+    character_at,
+    character_before,
+    character_tables,
+)
 from data_assets.curation.rules import ratio
-from data_assets.curation.segmentation import Counts, Hashes, Offsets, line_at, strip, text_slices, token_hashes, tokenize
+from data_assets.curation.segmentation import (
+    Counts,
+    Hashes,
+    Offsets,
+    line_at,
+    strip,
+    text_slices,
+    token_hashes,
+    tokenize,
+)
 
 _STOP_WORDS = "the be to of and that have with"
 _LONGEST_STOP_WORD = 4
@@ -76,7 +93,11 @@ def _count_words(
             if found >= enough:
                 break
             for index in range(len(stop_words)):
-                if hashes[token] == stop_words[index] and lengths[token] <= _LONGEST_STOP_WORD and not seen >> index & 1:
+                if (
+                    hashes[token] == stop_words[index]
+                    and lengths[token] <= _LONGEST_STOP_WORD
+                    and not seen >> index & 1
+                ):
                     found, seen = found + 1, seen | 1 << index
         for column, count in enumerate((stop - first, words, characters, alphabetic, found)):
             counts[document, column] = count
@@ -93,7 +114,7 @@ def _count_lines_and_symbols(text: Bytes, offsets: Offsets, kinds: Kinds, counts
             lines, at = lines + 1, after
             if start < end:
                 first, last = character_at(text, start)[0], character_before(text, end)[0]
-                bullets += first == _BULLET or first == _DASH
+                bullets += first in (_BULLET, _DASH)
                 trailing += last == _ELLIPSIS or (end - start > 2 and last == text[end - 2] == text[end - 3] == _DOT)
         for at in range(offsets[document], stop):
             byte = text[np.uint64(at)]

@@ -67,7 +67,7 @@ def eight_bytes(text: Bytes, at: int) -> np.uint64:
     return eight
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, forceinline=True)
 def line_at(text: Bytes, start: int, stop: int, kinds: Kinds) -> tuple[int, int, int]:
     """Where the line ends, where the next one starts, and its length in characters."""
     at, continuations = start, 0
@@ -87,7 +87,7 @@ def line_at(text: Bytes, start: int, stop: int, kinds: Kinds) -> tuple[int, int,
     return at, at, at - start - continuations
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, forceinline=True)
 def strip(text: Bytes, start: int, stop: int, kinds: Kinds) -> tuple[int, int]:
     """The span without the spaces at its ends."""
     while start < stop:

@@ -19,7 +19,16 @@ from data_assets.curation.characters import (
     character_tables,
 )
 from data_assets.curation.drop import Drop
-from data_assets.curation.segmentation import Counts, Offsets, line_at, strip, text_slices, token_hashes, tokenize
+from data_assets.curation.segmentation import (
+    Counts,
+    Hashes,
+    Offsets,
+    line_at,
+    strip,
+    text_slices,
+    token_hashes,
+    tokenize,
+)
 
 _LOREM_IPSUM, _JAVASCRIPT, _CURLY_BRACKET, _POLICY = 1, 2, 4, 8
 _POLICIES = b"terms of use", b"privacy policy", b"cookie policy", b"uses cookies", b"use of cookies", b"use cookies"
@@ -30,8 +39,10 @@ _DROPS = {_LOREM_IPSUM: Drop("lorem_ipsum"), _CURLY_BRACKET: Drop("curly_bracket
 _CITATIONS = np.frombuffer(b"edit]citation needed]", np.uint8)  # Each follows a `[`.
 _IS_FINAL = np.array([byte in b".?!\"'" for byte in range(256)])
 _DOT, _OPEN, _CLOSE, _NEWLINE = b".[]\n"
-_ABBREVIATIONS = "Mr Mrs Ms Dr Prof St Mt Jr Gen Gov Rep Rev Sen Inc Ltd Co Corp Bros vs e.g i.e a.m p.m"
-_MONTHS = "Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec"
+_ABBREVIATIONS = """
+    Mr Mrs Ms Dr Prof St Mt Jr Gen Gov Rep Rev Sen Inc Ltd Co Corp Bros vs e.g i.e a.m p.m
+    Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec
+"""
 
 
 def c4(
@@ -47,10 +58,10 @@ def c4(
     FineWeb uses it with `final_punctuation=False`.
     """
     results: list[str | Drop] = []
-    sentences, rules = np.zeros(len(text), np.int64), (final_punctuation, min_line_words, max_word_length)
+    sentences, kinds = np.zeros(len(text), np.int64), character_tables().kinds
     for rows, own, offsets in text_slices(text):
         out, found = np.empty(len(own) + len(offsets), np.uint8), np.zeros((len(offsets) - 1, 4), np.int64)
-        _clean(own, offsets, character_tables().kinds, *_automaton(), *rules, out, found)
+        _clean(own, offsets, kinds, *_automaton(), final_punctuation, min_line_words, max_word_length, out, found)
         sentences[rows] = found[:, 3]
         for flaw, start, stop, _ in found.tolist():
             results.append(_DROPS[flaw] if flaw else str(out.data[start:stop], "utf-8").strip())
@@ -69,18 +80,35 @@ def c4(
 def _sentence_breaks(lines: pa.Array) -> Counts:
     """How often in each line a word follows a mark that ends a sentence, with only punctuation between."""
     breaks = np.zeros(len(lines), np.int64)
-    dot, abbreviations = token_hashes("."), token_hashes(f"{_ABBREVIATIONS} {_MONTHS}")
+    dot, abbreviations = token_hashes(".")[0], token_hashes(_ABBREVIATIONS)
     for rows, text, offsets in text_slices(lines):
-        firsts, hashes, lengths, kinds = tokenize(text, offsets)
-        ends = (lengths == 1) & (kinds & TERMINAL != 0)
-        dotted = np.setdiff1d(np.flatnonzero(hashes == dot), firsts) - 1  # The tokens that a dot follows in their line.
-        initials = (lengths[dotted] == 1) & (kinds[dotted] & LETTER != 0)
-        ends[dotted + 1] = ~(initials | np.isin(hashes[dotted], abbreviations))
-        places = np.flatnonzero(ends | (kinds & ALPHANUMERIC != 0))
-        follows = np.flatnonzero(ends[places[:-1]] & ~ends[places[1:]])
-        of_mark, of_word = (np.searchsorted(firsts, places[at], "right") - 1 for at in (follows, follows + 1))
-        breaks[rows] = np.bincount(of_mark[of_mark == of_word], minlength=len(firsts) - 1)
+        _count_breaks(*tokenize(text, offsets), dot, abbreviations, breaks[rows])
     return breaks
+
+
+@numba.njit(cache=True)
+def _count_breaks(
+    offsets: Offsets,
+    hashes: Hashes,
+    lengths: NDArray[np.uint32],
+    kinds: Kinds,
+    dot: np.uint64,
+    abbreviations: Hashes,
+    breaks: Counts,
+) -> None:
+    for line in range(len(breaks)):
+        ended = False
+        for at in range(offsets[line], offsets[line + 1]):
+            if kinds[at] & ALPHANUMERIC:
+                breaks[line] += ended
+                ended = False
+            elif kinds[at] & TERMINAL and lengths[at] == 1:
+                shortened = False
+                if hashes[at] == dot and at > offsets[line]:
+                    shortened = lengths[at - 1] == 1 and kinds[at - 1] & LETTER != 0
+                    for abbreviation in abbreviations:
+                        shortened |= hashes[at - 1] == abbreviation
+                ended |= not shortened
 
 
 @cache

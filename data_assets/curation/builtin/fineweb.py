@@ -21,15 +21,17 @@ def fineweb(
     max_line_breaks: float = 0.3,
 ) -> list[bool | Drop]:
     """FineWeb's own rules against lists and boilerplate (Penedo et al. 2024, arXiv 2406.17557)."""
-    counts = np.zeros((len(text), 5), np.int64)
-    repeated, tokens = np.zeros((2, len(text)), np.int64)
+    counts = np.zeros((len(text), 6), np.int64)
+    repeated = np.zeros(len(text), np.int64)
     for rows, own, offsets in text_slices(text):
         room = len(own) // 2 + len(offsets)
         firsts, hashes, lengths = np.zeros_like(offsets), np.empty(room, np.uint64), np.empty(room, np.int64)
         _count(own, offsets, character_tables().kinds, short_line_length, firsts, hashes, lengths, counts[rows])
         repeated[rows] = count_repeats(hashes[: firsts[-1]], lengths, firsts)[1]
-        tokens[rows] = np.diff(tokenize(own, offsets).offsets)
-    lines, punctuated, short, characters, breaks = counts.T
+    lines, punctuated, short, characters, breaks, tokens = counts.T
+    unsure = np.flatnonzero(breaks / np.maximum(tokens, 1) > max_line_breaks)  # For the rest the lower bound is enough.
+    for rows, own, offsets in text_slices(text.take(unsure)):
+        tokens[unsure[rows]] = np.diff(tokenize(own, offsets).offsets)
     return verdicts(
         {
             "empty": lines == 0,
@@ -52,10 +54,13 @@ def _count(
     lengths: Counts,
     counts: Counts,
 ) -> None:
-    """`firsts`, `hashes` and `lengths` get the lines that are not blank."""
+    """`firsts`, `hashes` and `lengths` get the lines that are not blank. The count of tokens is a lower bound."""
     for document in range(len(counts)):
         at, stop, first = offsets[document], offsets[document + 1], firsts[document]
-        lines = punctuated = short = characters = breaks = 0
+        lines = punctuated = short = characters = breaks = tokens = 0
+        own = text[at:stop]
+        for index in range(len(own) - 1):
+            tokens += (own[index] == 0x20) & (own[index + 1] > 0x20) & (own[index + 1] < 0x80)
         while at < stop:
             end, after, length = line_at(text, at, stop, kinds)
             characters, breaks = characters + length, breaks + (after > end)
@@ -66,5 +71,5 @@ def _count(
                 short += length <= short_length
             at = after
         firsts[document + 1] = first + lines
-        for column, count in enumerate((lines, punctuated, short, characters, breaks)):
+        for column, count in enumerate((lines, punctuated, short, characters, breaks, tokens)):
             counts[document, column] = count

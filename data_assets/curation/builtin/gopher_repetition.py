@@ -63,7 +63,7 @@ def gopher_repetition(
 
 
 def _repeated_lines(text: Bytes, offsets: Offsets) -> list[Counts]:
-    """The characters of each text; then, for lines and for paragraphs, their number, repeats and repeated characters."""
+    """Each text's characters; then, for lines and for paragraphs, their number, repeats and repeated characters."""
     room = len(text) // 2 + 3 * len(offsets)
     hashes, lengths = np.empty((2, room), np.uint64), np.empty((2, room), np.int64)
     firsts, characters = np.zeros((2, len(offsets)), np.int64), np.zeros(len(offsets) - 1, np.int64)
@@ -87,7 +87,7 @@ def _hash_lines(
         while True:
             end, after, length = line_at(text, at, stop, kinds)
             characters[document] += length + (after > end)
-            if length or at == start or at == stop:  # As in datatrove, an empty line counts at either end.
+            if length or at in (start, stop):  # As in datatrove, an empty line counts at either end.
                 hashes[0, lines], lengths[0, lines] = hash_span(text, at, end), length
                 lines += 1
             low, high = max(at, visible_start), min(end, visible_stop)
@@ -161,10 +161,10 @@ def _measure(
         if n > _LONGEST_TOP:  # Read on to an n-gram that was read before, count it, and go on from its end.
             resume = 0
             for index in range(start, stop):
-                place = np.int64(places[index])
+                place = int(places[index])
                 if place >= resume:
                     if tallies[firsts[index]]:
-                        found[document] += before[place + n] - before[place]
+                        found[document] += np.int64(before[place + n] - before[place])
                         resume = place + n
                     tallies[firsts[index]] = 1
             for index in range(start, stop):
@@ -175,5 +175,5 @@ def _measure(
             most, place = 1, token_offsets[document]  # Of equally common ones, the first.
             for index in range(start, stop):
                 if tallies[index] > most:
-                    most, place = np.int64(tallies[index]), np.int64(places[index])
+                    most, place = int(tallies[index]), int(places[index])
             found[document] = most * (np.int64(before[place + n] - before[place]) + n - 1)
