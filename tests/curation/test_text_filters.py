@@ -91,6 +91,12 @@ def test_the_first_broken_rule_is_the_reason(step):
     assert step(pa.array(texts)) == list(map(verdict, texts))
 
 
+@pytest.mark.parametrize("padding", [" ", " \xa0", " \t"])
+def test_fineweb_takes_no_padding_for_tokens(padding):
+    text = "".join(f"{padding * 40}Item{number}.\n" for number in range(9))
+    assert fineweb(pa.array([text])) == [Drop("many_line_breaks")]
+
+
 def test_fineweb_takes_the_length_of_a_short_line():
     assert fineweb(pa.array([PAGE]), short_line_length=90) == [Drop("short_lines")]
 
