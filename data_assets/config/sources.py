@@ -32,7 +32,7 @@ class Source(Section):
 
     files: Words = Field([])  # Globs; each file that matches is one document.
     exclude: Words = Field([])
-    format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"] | None = None  # Whatever the ending.
+    format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "warc", "wet"] | None = None
     columns: Words = Field([])  # Of a CSV or TSV file that has no header.
     text_field: str | list[str] | None = None  # The texts of several are joined.
     per_line: bool = False  # Each line of a text file is one document.
@@ -103,6 +103,8 @@ class Source(Section):
                 raise ValueError(f"`{first}` and `{second}` cannot be used together")
         if self.columns and self.format not in (None, "csv", "tsv"):
             raise ValueError("`columns` applies only to CSV and TSV files")
+        if self.text_field and self.format in ("warc", "wet"):
+            raise ValueError("`text_field` does not apply to WARC and WET files")
         if self.storage_options and (self.hub or not self.is_remote or str(self.path).startswith("http")):
             raise ValueError("`storage_options` applies only to a URL that fsspec opens, such as s3://")
         if self.is_remote and "@" in self.location and re.search(r"://[^/]*:", str(self.path)):

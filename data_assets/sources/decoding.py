@@ -16,9 +16,9 @@ _KINDS = {
     **dict.fromkeys(["parquet", "pq"], "parquet"),
     **dict.fromkeys(["arrow", "arrows", "feather"], "arrow"),
     **dict.fromkeys(["txt", "text"], "text"),
-    **{kind: kind for kind in ("json", "csv", "tsv", "tar", "zip")},
+    **{kind: kind for kind in ("json", "csv", "tsv", "warc", "wet", "tar", "zip")},
 }
-KNOWN_ENDINGS = ".jsonl, .json, .parquet, .arrow, .csv, .tsv, .txt, .tar or .zip, perhaps with .gz, .zst, .bz2 or .xz"
+KNOWN_ENDINGS = ".jsonl, .json, .parquet, .arrow, .csv, .tsv, .txt, .warc, .wet, .tar or .zip, perhaps with .gz, .zst, .bz2 or .xz"
 
 
 class Format(NamedTuple):
@@ -32,7 +32,7 @@ class Format(NamedTuple):
     @property
     def may_be_empty(self) -> bool:
         """Whether 0 bytes are a whole file. The other formats write a header even for no data."""
-        return not self.compression and self.kind not in ("parquet", "arrow", "tar", "zip")
+        return not self.compression and self.kind not in ("parquet", "arrow", "warc", "wet", "tar", "zip")
 
 
 def format_of(path: str, kind: str | None = None) -> Format:

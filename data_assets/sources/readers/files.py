@@ -27,6 +27,7 @@ from data_assets.sources.readers.streams import (
     line_documents,
     whole_document,
 )
+from data_assets.sources.readers.warc import read_warc
 from data_assets.sources.splits import splitter_of
 from data_assets.store.durable import make_folder
 from data_assets.store.manifests import SourceFile
@@ -60,7 +61,7 @@ class FileReader:
         self._decoding, self._scratch = decoding, scratch
         self._picker = Picker(decoding.files, decoding.exclude, any_ending=bool(decoding.format))
         self._splitter = splitter_of(decoding)
-        self.left_out: Counter[str] = Counter()  # Members of archives, by reason.
+        self.left_out: Counter[str] = Counter()  # Members of archives and records of crawls, by reason.
 
     def read(self, file: SourceFile, stream: IO[bytes]) -> Iterator[FileRows]:
         allowance, form = Allowance(file.size), format_of(file.path, self._decoding.format)
@@ -130,6 +131,8 @@ class FileReader:
                 yield whole_document(content or io.BytesIO(), allowance)
             elif content and form.kind == "text":
                 yield from line_documents(as_utf8(content), allowance)
+            elif content and form.kind in ("warc", "wet"):
+                yield from read_warc(content, form.kind, allowance, self.left_out)
             elif content:
                 field = TextField(decoding.text_field)
                 if form.kind in ("parquet", "arrow"):

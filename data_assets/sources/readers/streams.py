@@ -11,13 +11,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import zstandard
+from isal import isal_zlib
 
 from data_assets.sources.readers.rows import BLOCK_BYTES, MAX_DOCUMENT_BYTES, Allowance, Rows, too_large
 
-DECOMPRESSION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
+_GZIP_ERROR = cast(type[Exception], isal_zlib.error)  # Its stub calls it an instance.
+DECOMPRESSION_ERRORS = (EOFError, zlib.error, _GZIP_ERROR, lzma.LZMAError, zstandard.ZstdError)
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 BUFFER_BYTES = 1 << 16
 _NO_FIELDS = b"{}"
@@ -50,7 +52,7 @@ def _decoders(compression: str) -> Callable[[], Any]:
     if compression == "zstd":
         return zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW_BYTES).decompressobj
     if compression == "gzip":
-        return partial(zlib.decompressobj, wbits=31)
+        return partial(isal_zlib.decompressobj, wbits=31)
     return bz2.BZ2Decompressor if compression == "bz2" else lzma.LZMADecompressor
 
 
