@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from data_assets.curation.drop import Drop
+
 if TYPE_CHECKING:  # Imports are deferred, since `--help` and bare GPU nodes import this package.
     from data_assets.cli.building import BuildResult
     from data_assets.loading.reader import StoreReader
 
-__all__ = ["build", "open_store"]
+__all__ = ["Drop", "build", "open_store"]
 
 
 def build(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from data_assets.config.project import load_config
 from data_assets.curation.selection import Selection
+from data_assets.curation.steps import Steps
 from data_assets.engine.asset import Asset
 from data_assets.engine.plan import causes, make_plan
 from data_assets.engine.project import Project, views_of
@@ -27,6 +28,7 @@ from data_assets.tokenization.tokenizer import Tokenizer
 KINDS: list[type[Asset]] = [
     Raw,
     Chunks,
+    Steps,
     Selection,
     Tokenizer,
     Shards,

@@ -14,6 +14,7 @@ INK, PALE, BLUE, ORANGE = "#30354a", "#dfe3fa", "#4f43dd", "#d9730d"
 _COLOURS = (BLUE, ORANGE, "#1a9b6c", "#b8399a")
 _TOP, _BASE = 46, 126  # Of a chart's plot.
 _CHUNKS = 8
+_BINS = 10
 _MOST_PARTITIONS = 24
 
 
@@ -115,3 +116,21 @@ def lengths(title: str, columns: Iterable[Any]) -> Plot:
     return histogram(
         title, {f"{1 << step * n % 10}{('', 'k', 'M', 'G')[step * n // 10]}": int(counts[n]) for n in bins}
     )
+
+
+def distribution(title: str, column: Any) -> Plot | None:
+    """A histogram of an Arrow column, if it has numbers."""
+    import numpy as np
+    import pyarrow as pa
+
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        return None
+    values = column.to_numpy().astype(np.float64)
+    if not len(values := values[np.isfinite(values)]):
+        return None
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) > _BINS:
+        counts, edges = np.histogram(values, _BINS)
+        distinct = edges[:-1]
+    digits = next((n for n in range(3, 17) if len({f"{v:.{n}g}" for v in distinct}) == len(distinct)), 17)
+    return histogram(title, {f"{value:.{digits}g}": int(n) for value, n in zip(distinct, counts, strict=False)})

@@ -13,6 +13,7 @@ from data_assets.config.project import Compute, Config
 from data_assets.config.quality import Checks, CustomCheck
 from data_assets.config.selection import Selection
 from data_assets.config.sources import Source
+from data_assets.config.steps import Step
 from data_assets.config.tokenizers import Tokenizer
 from tests.support.text import code, prose
 
@@ -21,6 +22,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SECTIONS = {
     "Top level": Config,
     "`sources.NAME`": Source,
+    "`steps.NAME`": Step,
     "`selection`": Selection,
     "`tokenizers.NAME`": Tokenizer,
     "`mixtures.NAME`": Mixture,
@@ -44,9 +46,10 @@ def test_every_key_is_listed_with_its_default(heading, section):
         line.split("|")[1:3] for line in re.search(r"\| Key .*?(\n\n|\n$)", text, re.DOTALL)[0].strip().splitlines()
     ]
     listed = {key: default.strip(" `") for keys, default in rows for key in re.findall(r"`(\w+)`", keys)}
-    assert listed.keys() == section.model_fields.keys()
+    fields = {field.alias or name: field for name, field in section.model_fields.items()}
+    assert listed.keys() == fields.keys()
     for key, shown in listed.items():
-        default = section.model_fields[key].default
+        default = fields[key].default
         if re.fullmatch(r"[\d.]+|true|false", shown) and default is not None:
             assert yaml.safe_load(shown) == default, key
 

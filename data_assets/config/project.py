@@ -22,6 +22,7 @@ from data_assets.config.quality import Checks
 from data_assets.config.section import PartitionKey, Section, explain_invalid
 from data_assets.config.selection import Selection
 from data_assets.config.sources import Source
+from data_assets.config.steps import Step, StepName
 from data_assets.config.tokenizers import Tokenizer, TokenizerName
 from data_assets.errors import UserError
 
@@ -46,6 +47,7 @@ class Config(Section):
     store: str = "store"
     sources: dict[PartitionKey, Source] = Field(min_length=1)
     validation_fraction: float = Field(0, ge=0, lt=1)
+    steps: dict[StepName, Step] = Field(default_factory=dict)
     selection: Selection = Field(default_factory=Selection)
     tokenizers: dict[TokenizerName, Tokenizer] = Field(default_factory=lambda: {"bpe": Tokenizer.model_validate({})})
     mixtures: dict[MixtureName, Mixture] = Field(default_factory=dict)
@@ -76,11 +78,12 @@ class Config(Section):
             raise ValueError("a store is a folder on this machine or on a mounted file system, and cannot be a URL")
         return given
 
-    @field_validator("sources", "tokenizers", mode="before")
+    @field_validator("sources", "steps", "tokenizers", mode="before")
     @classmethod
     def _entries_have_names(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, dict) or not all(isinstance(entry, dict | Section | None) for entry in given.values()):
-            example = "web: {path: crawl}" if info.field_name == "sources" else "mine: {pretrained: ./my-tokenizer}"
+            examples = {"sources": "web: {path: crawl}", "steps": "page: {map: extract_html}"}
+            example = examples.get(str(info.field_name), "mine: {pretrained: ./my-tokenizer}")
             raise ValueError(f"give each one a name and then its keys, such as `{example}`")
         return given
 
@@ -92,7 +95,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _names_differ_beyond_case(self) -> Self:
-        for names in (self.sources, self.mixtures, self.tokenizers):
+        for names in (self.sources, self.steps, self.mixtures, self.tokenizers):
             seen: dict[str, str] = {}
             for name in names:
                 if (other := seen.setdefault(name.casefold(), name)) != name:

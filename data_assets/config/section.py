@@ -44,10 +44,11 @@ class Section(BaseModel):
             return {}
         if not isinstance(given, dict | cls):
             raise ValueError(f"expected keys with values, such as {{{next(iter(cls.model_fields))}: ...}}")
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
+            if key not in known:
                 homes = " or ".join(cls._sections_with(key))
-                hint = f"it belongs under {homes}" if homes else suggest(str(key), list(cls.model_fields))
+                hint = f"it belongs under {homes}" if homes else suggest(str(key), known)
                 raise ValueError(f"unknown key {key!r}; {hint}")
         return given
 

@@ -33,7 +33,7 @@ UNION ALL FROM near_links
 # The order of survival does not depend on how files were grouped into chunks.
 _LOSERS = """
 SELECT chunk, partition, id, CASE WHEN text_hash = survivor_hash THEN 'duplicate' ELSE 'near_duplicate' END AS reason,
-       duplicate_of
+       duplicate_of, 'selection' AS step
 FROM (
     SELECT *, first_value(id) OVER cluster AS duplicate_of, first_value(text_hash) OVER cluster AS survivor_hash
     FROM numbered JOIN (FROM links UNION ALL SELECT DISTINCT root, root FROM links) USING (position)
@@ -46,6 +46,7 @@ WHERE id <> duplicate_of ORDER BY position
 @dataclass(frozen=True)
 class Chunk:
     documents: Path
+    hashes: Path  # The file that has `text_hash` as it is now.
     count: int
     dropped: Sequence[Path]  # By earlier steps. Those documents neither survive nor displace another.
     signatures: Path | None
@@ -74,8 +75,10 @@ def _number_documents(database: duckdb.DuckDBPyConnection, chunks: Sequence[Chun
     database.execute(
         f"""
         CREATE TEMP VIEW numbered AS
-        SELECT *, file_index::BIGINT AS chunk, {starts}[chunk + 1] + file_row_number AS position
-        FROM {parquet_scan([chunk.documents for chunk in chunks])};
+        SELECT documents.* EXCLUDE (text_hash), now.text_hash FROM (
+            SELECT *, file_index::BIGINT AS chunk, {starts}[chunk + 1] + file_row_number AS position
+            FROM {parquet_scan([chunk.documents for chunk in chunks])}
+        ) AS documents POSITIONAL JOIN (SELECT text_hash FROM {parquet_scan([c.hashes for c in chunks])}) AS now;
         CREATE TEMP VIEW gone AS SELECT id FROM {parquet_scan(gone) if gone else "(SELECT '' AS id WHERE false)"};
         CREATE TEMP VIEW candidates AS FROM numbered ANTI JOIN gone USING (id)
         """

@@ -1,22 +1,22 @@
 """`selection`: which documents go on.
 
-Each step leaves, for each chunk, a file under its own role: the rows it drops or, for `signatures`, what it hashed.
-Steps are keyed by their own settings alone, so changing one repeats no other.
+`where` and `filters` are the last steps. Searching for evaluation text and signing leave a file for each chunk under
+a role of their own, and are keyed by their own settings alone, so changing one repeats no other.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from data_assets import plots
 from data_assets.config.project import Config
-from data_assets.config.selection import Preset
 from data_assets.config.selection import Selection as Chosen
+from data_assets.config.steps import Step
+from data_assets.curation.steps import apply, incoming, last_step, prepare, require_runnable, with_drops
 from data_assets.curation.tables import DROPPED, KEPT, OMITTED
 from data_assets.engine.asset import Asset, Document, Rows, Section
 from data_assets.engine.checks import HELD_OUT, Bounds, Check, bounded, rate, warning
@@ -30,13 +30,11 @@ from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest, Part, SourceFile
 from data_assets.store.objects import File
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+from data_assets.store.side_files import KEPT_ROLES, role_of
 
 _EXAMPLES = 3
-_DROPPING_ROLES = ("unmatched", "filtered", "contaminated", "duplicates")  # The first to drop a document says why.
+_DROPPING_ROLES = ("contaminated", "duplicates")  # The first to drop a document says why.
+_DEDUP_ROLES = ("contaminated", "signatures")
 
 Files = dict[str, File]
 Placed = tuple[SourceFile, str]  # A file, and where it lies.
@@ -51,8 +49,11 @@ class Selection(Asset):
     tables = (KEPT, DROPPED, OMITTED)
     headline = ("documents", "dropped")
     by_partition = MappingProxyType({"documents": "documents", "text": "bytes"})
-    description = "Which documents go on to later stages, and why each other one does not."
-    upstream = ("chunks",)
+    description = "Which documents go on to later assets, and why each other one does not."
+
+    def __init__(self, config: Config, store: Store, name: str) -> None:
+        super().__init__(config, store, name)
+        self.upstream = (last_step(config),)
 
     @classmethod
     def checks(cls, config: Config, name: str) -> list[Check]:
@@ -153,9 +154,7 @@ class Selection(Asset):
     def validate(self) -> None:
         overrides = (source.selection for source in self.config.sources.values())
         for where in filter(None, {self.config.selection.overridden_by(each).where for each in overrides}):
-            from data_assets.curation.dropping import require_runnable
-
-            require_runnable(self.store, where)
+            require_runnable(self.config, self.store, where, "selection.where")
 
     def _evaluation_files(self, chosen: Chosen) -> list[Placed]:
         return [
@@ -170,36 +169,37 @@ class Selection(Asset):
         return context.run([self._unit(step, {})], checked=False)[0].files
 
     def build(self, context: Context) -> Output:
-        chosen, chunks = self._chosen(context.partition), context.inputs["chunks"].parts
-        files = [{"documents": chunk.files["documents"]} for chunk in chunks]
-        filled = [(own, chunk) for own, chunk in zip(files, chunks, strict=True) if chunk.counts["documents"]]
+        chosen, chunks = self._chosen(context.partition), incoming(context.inputs[self.upstream[0]])
+        texts = [{role: file for role, file in chunk.files.items() if role in KEPT_ROLES} for chunk in chunks]
+        for name, step, label in _last_steps(chosen):
+            chunks = apply(context, prepare(self.config, self.store, name, step, label), chunks)[0]
+        files: list[Files] = [{} for _ in chunks]
+        filled = [index for index, chunk in enumerate(chunks) if chunk.documents]
 
-        steps = [(own, self._unit(step, own, chunk)) for step in _chunk_steps(chosen) for own, chunk in filled]
+        works: list[tuple[partial[list[Part]], Files]] = []
+        if chosen.dedup == "near":
+            works.append((partial(_sign, chosen.shingle_words, chosen.jaccard_threshold), {}))
         if chosen.decontaminate and filled:
-            evaluation, step = self._hash_evaluation(context, chosen), partial(_search, chosen.decontaminate_words)
-            steps += [(own, self._unit(step, own | evaluation, chunk)) for own, chunk in filled]
-            files[0] |= evaluation  # So that `gc` keeps it.
-        for (own, _), part in zip(steps, context.run([unit for _, unit in steps], checked=False), strict=True):
-            own |= part.files
+            files[0] |= (evaluation := self._hash_evaluation(context, chosen))  # So that `gc` keeps it.
+            works.append((partial(_search, chosen.decontaminate_words), evaluation))
+        units = [self._unit(work, texts[index] | more, chunks[index]) for work, more in works for index in filled]
+        for index, part in zip(filled * len(works), context.run(units, checked=False), strict=True):
+            files[index] |= part.files
 
         if chosen.dedup != "none" and filled:
-            threshold = chosen.jaccard_threshold if chosen.dedup == "near" else None
-            step = partial(_deduplicate, threshold, [(dict(own), chunk.counts["documents"]) for own, chunk in filled])
-            read = [file for own, _ in filled for file in own.values()]
-            for (own, _), part in zip(
-                filled, context.run([self._unit(step, {}, reads=read)], checked=False), strict=True
-            ):
-                own |= part.files
+            threshold, roles = (
+                chosen.jaccard_threshold if chosen.dedup == "near" else None,
+                (*KEPT_ROLES, *_DEDUP_ROLES),
+            )
+            listed = [{r: f for r, f in (chunks[i].files | files[i]).items() if r in roles} for i in filled]
+            unit = self._unit(
+                partial(_deduplicate, threshold, listed), {}, reads=[f for o in listed for f in o.values()]
+            )
+            for index, part in zip(filled, context.run([unit], checked=False), strict=True):
+                files[index] |= part.files
 
-        drops = {index: found for index, own in enumerate(files) if (found := _dropping(own))}
-        units = [
-            self._unit(partial(_combine), {"documents": files[index]["documents"]} | drops[index]) for index in drops
-        ]
-        combined = dict(zip(drops, context.run(units, checked=False), strict=True))
-        parts = [combined.get(index) or _keep_all(chunk) for index, chunk in enumerate(chunks)]
-        return Output(
-            [Part(own | part.files, part.counts) for own, part in zip(files, parts, strict=True)], _report(parts)
-        )
+        parts = with_drops(context, chunks, list(map(_dropping, files)))
+        return Output([Part(p.files | own, p.counts) for own, p in zip(files, parts, strict=True)], _report(parts))
 
     def _unit(
         self, step: "partial[list[Part]]", inputs: Files, chunk: Part | None = None, reads: Sequence[File] = ()
@@ -208,15 +208,11 @@ class Selection(Asset):
         return Unit(key, step, dict(inputs), chunk.bytes if chunk else 0, reads=reads)
 
 
-def _chunk_steps(chosen: Chosen) -> "list[partial[list[Part]]]":
-    steps = []
+def _last_steps(chosen: Chosen) -> Iterator[tuple[str, Step, str]]:
     if chosen.where:
-        steps.append(partial(_match, chosen.where))
-    if chosen.filters:
-        steps.append(partial(_filter, chosen.filters))
-    if chosen.dedup == "near":
-        steps.append(partial(_sign, chosen.shingle_words, chosen.jaccard_threshold))
-    return steps
+        yield "where", Step.model_validate({"where": chosen.where}), "selection.where"
+    for preset in chosen.filters:
+        yield preset, Step.model_validate({"filter": preset}), "selection.filters"
 
 
 def _content(files: Sequence[Placed]) -> str:
@@ -227,35 +223,12 @@ def _dropping(files: Files) -> Files:
     return {role: files[role] for role in _DROPPING_ROLES if role in files}
 
 
-def _keep_all(chunk: Part) -> Part:
-    return Part({}, {name: count for name, count in chunk.counts.items() if name.startswith(("documents", "bytes"))})
-
-
 def _report(parts: Sequence[Part]) -> SelectionReport:
     examples: dict[str, list[str]] = {}
     for part in parts:
         for reason, ids in part.report.items():
             examples[reason] = (examples.get(reason, []) + ids)[:_EXAMPLES]
     return SelectionReport(examples)
-
-
-def _drop(task: Task, role: str, broken: "Mapping[str, NDArray[np.bool_]]") -> list[Part]:
-    from data_assets.curation.dropping import dropped_rows
-
-    rows = dropped_rows(task.path("documents"), broken)
-    return [Part({role: task.write_parquet(rows)} if len(rows) else {})]
-
-
-def _match(where: str, task: Task) -> list[Part]:
-    from data_assets.curation.dropping import meets
-
-    return _drop(task, "unmatched", {"where": ~meets(task.store, task.path("documents"), where)})
-
-
-def _filter(presets: Sequence[Preset], task: Task) -> list[Part]:
-    texts = task.kept(["text"])["text"]
-    rules = {preset: import_module(f"data_assets.curation.{preset}").broken_rules(texts) for preset in presets}
-    return _drop(task, "filtered", {f"{p}_{rule}": broken for p in rules for rule, broken in rules[p].items()})
 
 
 def _hash_evaluation(files: Sequence[Placed], fields: Sequence[str], words: int, task: Task) -> list[Part]:
@@ -266,41 +239,41 @@ def _hash_evaluation(files: Sequence[Placed], fields: Sequence[str], words: int,
 
 def _search(words: int, task: Task) -> list[Part]:
     from data_assets.curation.contamination import contaminated
+    from data_assets.curation.step_units import drops
 
-    found = contaminated(task.kept(["split", "text"]), task.path("evaluation"), words)
-    return _drop(task, "contaminated", {"contaminated": found})
+    rows = task.kept(["partition", "id", "split", "text"])
+    found = rows.filter(contaminated(rows, task.path("evaluation"), words))
+    return [
+        Part({"contaminated": task.write_parquet(drops(found, ["contaminated"] * len(found)))} if len(found) else {})
+    ]
 
 
 def _sign(shingle_words: int, threshold: float, task: Task) -> list[Part]:
     from data_assets.curation.signatures import band_rows, sign
+    from data_assets.curation.step_units import aligned
 
-    signatures = sign(task.kept(["text"])["text"], shingle_words, band_rows(threshold))
-    return [Part({"signatures": task.write_arrow(signatures)})]
+    rows = task.kept(["row", "text"])
+    texts = aligned(task, rows, rows)["text"].fill_null("")
+    return [Part({"signatures": task.write_arrow(sign(texts, shingle_words, band_rows(threshold)))})]
 
 
-def _deduplicate(threshold: float | None, listed: Sequence[tuple[Files, int]], task: Task) -> list[Part]:
+def _deduplicate(threshold: float | None, listed: Sequence[Files], task: Task) -> list[Part]:
     from data_assets.curation.duplicates import Chunk, find_duplicates
+    from data_assets.store.tables import parquet_rows
 
     path = task.read
     chunks = [
         Chunk(
             path(files["documents"]),
-            count,
-            [path(file) for file in _dropping(files).values()],
+            path(files[role_of("text_hash", files)]),
+            parquet_rows(path(files["documents"])),
+            [path(files[role]) for role in ("omitted", "contaminated") if role in files],
             path(files["signatures"]) if threshold else None,
         )
-        for files, count in listed
+        for files in listed
     ]
     found = {index: task.write_parquet(rows) for index, rows in find_duplicates(task.store, chunks, threshold)}
     return [Part({"duplicates": found[index]} if index in found else {}) for index in range(len(chunks))]
-
-
-def _combine(task: Task) -> list[Part]:
-    from data_assets.curation.dropping import combine
-
-    combined = combine(task.path("documents"), list(map(task.path, _dropping(dict(task.inputs)))), _EXAMPLES)
-    files = {"dropped": task.write_parquet(combined.dropped), "omitted": task.write_parquet(combined.omitted)}
-    return [Part(files, combined.counts, combined.examples)]
 
 
 def list_evaluation(store: Store, location: Path) -> list[Placed]:

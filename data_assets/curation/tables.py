@@ -1,13 +1,20 @@
-"""What a selection stores for each chunk, and the view of the documents that it keeps."""
+"""What steps and a selection store for each chunk, and the view of the documents that they keep."""
 
 from collections.abc import Sequence
 
 from data_assets.sources.chunks import DOCUMENTS
 from data_assets.store.schema import Column, Piece, Scan, Table
-
-KEPT_ROLES = ("documents", "omitted")  # The files that `Task.kept` reads.
+from data_assets.store.side_files import ANNOTATION, KEPT_ROLES, kept_query
 
 _ID = Column("id", "string", "The document's id.")
+
+
+def _dropped(pieces: Sequence[Piece], scan: Scan) -> str:
+    files = scan([piece.files["dropped"] for piece in pieces], by_name=True)  # Format 1 has no `step`.
+    rows = f"FROM {files} UNION ALL BY NAME SELECT NULL::VARCHAR AS step WHERE false"
+    return f"SELECT * REPLACE (coalesce(step, 'selection') AS step) FROM ({rows})"
+
+
 DROPPED = Table(
     "dropped",
     (
@@ -15,17 +22,20 @@ DROPPED = Table(
         _ID,
         Column("reason", "string", "Why it was dropped."),
         Column("duplicate_of", "string", "The copy that was kept instead."),
+        Column("step", "string", "The step that dropped it, or `selection`."),
     ),
+    query=_dropped,
 )
 # The dropped rows alone. Later assets are keyed by these, so a change of reason redoes nothing.
 OMITTED = Table("omitted", (_ID, Column("row", "int32", "Its position in its chunk.")), is_view=False)
-
-
-def _kept(pieces: Sequence[Piece], scan: Scan) -> str:
-    omitted = [piece.files["omitted"] for piece in pieces if "omitted" in piece.files]
-    # Even with nothing to leave out, the join would read every id.
-    rest = f"ANTI JOIN {scan(omitted)} AS omitted USING (id)" if omitted else ""
-    return f"FROM {scan([piece.files['documents'] for piece in pieces])} {rest}"
-
-
-KEPT = Table("kept", tuple(column._replace(made_from=()) for column in DOCUMENTS.columns), KEPT_ROLES, query=_kept)
+EXAMPLES = Table(
+    "examples",
+    (_ID, Column("what", "string", "Why it was dropped, or `changed`."), Column("text", "string", "An excerpt.")),
+    is_view=False,
+)
+KEPT = Table(
+    "kept",
+    tuple(column._replace(made_from=()) for column in DOCUMENTS.columns),
+    (*KEPT_ROLES, ANNOTATION),
+    query=kept_query,
+)

@@ -7,6 +7,7 @@ declaration, so heavy libraries are imported only inside the functions that use 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from data_assets.config.project import Config
@@ -55,7 +56,7 @@ class Asset(ABC):
     label: ClassVar[str | None] = None  # Where a config may have several of the kind: what their names stand for.
     scope: ClassVar[Scope] = "partition"
     version: ClassVar[int] = 1  # Raise it when the same inputs and settings give other bytes.
-    tables: ClassVar[Sequence[Table]] = ()
+    tables: Sequence[Table] = ()
 
     description: str
     upstream: Sequence[str] = ()
@@ -92,6 +93,10 @@ class Asset(ABC):
         Raises `UserError` for as long as it rules a build out.
         """
         return None
+
+    def files_outside(self) -> list[Path]:
+        """The user's own code that it runs."""
+        return []
 
     @abstractmethod
     def build(self, context: Context) -> Output:

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from data_assets.engine.checks import HELD_OUT, Check, queries_key, scoped
-from data_assets.engine.work import Job, Needs, Task, Unit, Work, find, progress_file, reusable
+from data_assets.engine.work import Job, Needs, Task, Unit, Work, find, note_file, progress_file, reusable
 from data_assets.engine.workers import Workers
 from data_assets.errors import OutOfMemoryError, UserError
 from data_assets.store.hashing import digest
@@ -22,7 +22,7 @@ from data_assets.store.manifests import LostManifestError, Manifest, Part, Recip
 from data_assets.store.objects import File
 from data_assets.store.receipts import Receipt
 from data_assets.store.refs import Node
-from data_assets.store.schema import Piece, Views, views_in
+from data_assets.store.schema import Piece, Views, pieces_of, views_in
 
 Progress = Callable[[Node, float, float], None]  # Bytes done, and bytes to do.
 
@@ -147,14 +147,7 @@ class Context:
         lineage = {m.id: m for source in sources for m in self.store.manifests.lineage(source).values()}
         listed = [(self.node, parts), *((Node(m.asset, m.partition), m.parts) for m in lineage.values())]
         views = views_in(" ".join(check.sql for check in checks), self.views)
-        pieces = {
-            name: [
-                Piece(node.partition, node.key.name, {r: f for r, f in part.files.items() if r.startswith(table.roles)})
-                for node, its_parts in listed
-                for part in (its_parts if node.key.kind == kind else ())
-            ]
-            for name, (table, kind, _) in views.items()
-        }
+        pieces = {name: pieces_of(view, listed) for name, view in views.items()}
         files = [file for listed in pieces.values() for piece in listed for file in piece.files.values()]
         return Unit(digest(self.node, queries_key(checks), pieces), partial(_find, checks, views, pieces), reads=files)
 
@@ -197,10 +190,19 @@ class Context:
                 except queue.Empty:
                     continue
                 finished += (unit := running.pop(future)).size
+                if isinstance(future.exception(), OutOfMemoryError):
+                    self._blame(unit)
                 yield unit, future.result()
         finally:
             for future in running:
                 future.cancel()
+
+    def _blame(self, unit: Unit) -> None:
+        """A worker that died in the user's code has left a note of where."""
+        with suppress(FileNotFoundError):
+            where = (path := note_file(self.store, unit.key)).read_text().partition("\n")[0]
+            path.unlink()
+            raise UserError(f"{where} when its worker died, by a crash or for lack of memory.")
 
     def _bytes_done(self, unit: Unit) -> float:
         with suppress(FileNotFoundError, ValueError):

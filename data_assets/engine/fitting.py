@@ -84,8 +84,7 @@ def read_sample(
 
     for draw in draws:
         if "documents" in draw.files:
-            omitted = task.read(draw.files["omitted"]) if "omitted" in draw.files else None
-            batch = tables.read_kept(task.read(draw.files["documents"]), omitted, ["split", "text_hash", "text"])
+            batch = tables.read_kept(draw.files, task.read, ["split", "text_hash", "text"])
         else:  # The same columns, unpacked.
             batch = tables.map_arrow(task.read(*draw.files.values()))
         # Both halves of the hash, so that this is independent of a split that is drawn from either.

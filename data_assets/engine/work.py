@@ -5,9 +5,11 @@ under the key. That receipt is the whole of incremental builds, resuming after a
 """
 
 import errno
+import mmap
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -34,6 +36,7 @@ Answer = list[Part] | Exception
 
 ATTEMPTS = 3  # For a job whose worker dies.
 _PROGRESS_SECONDS = 0.5
+_NOTE_BYTES = 256
 _LARGE_UNIT_BYTES = 64_000_000
 _EXAMPLE_CHARACTERS = 300
 _CHECK_MEMORY = "2GB"  # Past this DuckDB works on disk. A chunk's size bounds the checks on one chunk.
@@ -87,7 +90,7 @@ class Task:
         """The selected documents of the unit's chunk."""
         from data_assets.store.tables import read_kept
 
-        return read_kept(self.path("documents"), self.path("omitted") if "omitted" in self.inputs else None, columns)
+        return read_kept(self.inputs, self.read, columns)
 
     def write(self, suffix: str, writer: Callable[[Path], object]) -> File:
         self._declared.add(file := self.store.objects.write(suffix, writer))
@@ -103,11 +106,38 @@ class Task:
 
         return self.write(".parquet", partial(write_parquet, table))
 
+    @contextmanager
+    def noting(self, prefix: str) -> Iterator["Note"]:
+        """If the worker dies in here, the error has `prefix` and the last note."""
+        path = note_file(self.store, self.key)
+        write_atomically(path, prefix.encode() + b"\n" * _NOTE_BYTES, durable=False)
+        try:
+            with path.open("r+b") as stream, mmap.mmap(stream.fileno(), 0) as memory:
+                yield Note(memory, len(prefix.encode()))
+        finally:
+            path.unlink(missing_ok=True)
+
     def progress(self, share: float) -> None:
         """Say how far a long unit has come. It goes through the store, so it arrives from any machine."""
         if (now := time.monotonic()) - self._reported > _PROGRESS_SECONDS:
             self._reported = now
             write_atomically(progress_file(self.store, self.key), str(share).encode(), durable=False)
+
+
+class Note:
+    """What a unit is working on. It is mapped to a file, so it costs no system call and outlives a killed worker."""
+
+    def __init__(self, memory: mmap.mmap, start: int) -> None:
+        self._memory, self._start, self.last = memory, start, ""
+
+    def __call__(self, text: str) -> None:
+        self.last = text
+        line = f"{text}\n".encode()
+        self._memory[self._start : self._start + len(line)] = line
+
+
+def note_file(store: Store, key: str) -> Path:
+    return store.scratch / "progress" / f"{key}.note"
 
 
 def progress_file(store: Store, key: str) -> Path:

@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from data_assets.config.project import Config
-from data_assets.curation.tables import KEPT_ROLES
 from data_assets.engine.asset import Asset
 from data_assets.engine.checks import Check
 from data_assets.engine.context import Context, Output
 from data_assets.engine.work import Task
 from data_assets.store.manifests import Part
 from data_assets.store.schema import KEYS, Column, Table
+from data_assets.store.side_files import KEPT_ROLES
 
 if TYPE_CHECKING:
     import pyarrow as pa

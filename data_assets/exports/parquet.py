@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 
+from data_assets.errors import UserError
 from data_assets.exports.job import TOKENIZER_FOLDER, ExportJob, Usage, copy_tokenizer, tokenizer_of
 from data_assets.loading.snapshot import documents_in
 from data_assets.machine import usable_cores
 from data_assets.store import tables
 from data_assets.store.manifests import Part
+from data_assets.store.side_files import ANNOTATION, annotations
 from data_assets.store.tables import take_rows
 
 _COLUMNS = ["id", "partition", "split", "text", "meta"]
@@ -30,25 +32,38 @@ def write_parquet(job: ExportJob) -> Usage:
         for selection, shards in zip(snapshot.of("selection"), snapshot.manifests, strict=True)
         for number, (chunk, shard) in enumerate(zip(selection.parts, shards.parts, strict=True))
     ]
+    added = _annotations(job)
     with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
-        for written in threads.map(lambda entry: _write_chunk(job, *entry), chunks):
+        for written in threads.map(lambda entry: _write_chunk(job, added, *entry), chunks):
             job.advance(written)
-    job.destination.write("README.md", _card(job).encode())
+    job.destination.write("README.md", _card(job, added).encode())
     if not job.destination.folder:
         files = {_split_name(split): job.destination.url(f"{split}/*/*.parquet") for split in job.splits}
         return Usage([f'datasets.load_dataset("parquet", data_files={files!r})'])
     return Usage([f"datasets.load_dataset({job.destination.url()!r})"])
 
 
-def _write_chunk(job: ExportJob, name: str, chunk: Part, shard: Part) -> int:
+def _annotations(job: ExportJob) -> pa.Schema:
+    """Every file gets every annotation, with one type, since `datasets` takes the columns from the first file."""
+    firsts = (
+        next((part for part in manifest.parts if part.documents), Part()) for manifest in job.snapshot.of("selection")
+    )
+    paths = [job.snapshot.path(part, ANNOTATION + name) for part in firsts for name in annotations(part.files)]
+    try:
+        return pa.unify_schemas([pa.schema([]), *map(pq.read_schema, paths)], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise UserError(f"an annotation has different types in two partitions. Export them apart. {error}") from None
+
+
+def _write_chunk(job: ExportJob, added: pa.Schema, name: str, chunk: Part, shard: Part) -> int:
     if not (splits := [split for split in job.splits if documents_in(shard, split)]):
         return 0
-    path = job.snapshot.path
-    omitted = path(chunk, "omitted") if "omitted" in chunk.files else None
-    documents, tokens = (
-        tables.read_kept(path(chunk, "documents"), omitted, _COLUMNS),
-        tables.map_arrow(path(shard, "shards")),
-    )
+    documents = tables.read_kept(chunk.files, job.snapshot.store.objects.present, _COLUMNS + annotations(chunk.files))
+    if added:
+        schema = pa.schema([*documents.select(_COLUMNS).schema, *added])
+        both = pa.concat_tables([schema.empty_table(), pa.table(documents)], promote_options="permissive")
+        documents = tables.one_batch(both)
+    tokens = tables.map_arrow(job.snapshot.path(shard, "shards"))
     ids = take_rows(tokens["input_ids"], np.argsort(tokens["row"].to_numpy())).cast(pa.list_(pa.int32()))
     documents = documents.append_column("input_ids", ids)
     for split in splits:
@@ -65,7 +80,7 @@ def _split_name(split: str) -> str:
     return re.sub(r"\W", "_", split)
 
 
-def _card(job: ExportJob) -> str:
+def _card(job: ExportJob, added: pa.Schema) -> str:
     manifests, tokenizer = job.snapshot.manifests, tokenizer_of(job)
 
     def config(name: str, folder: str, splits: list[str]) -> dict[str, Any]:
@@ -96,6 +111,7 @@ def _card(job: ExportJob) -> str:
             "| `id`, `partition`, `split` | the document's id, and where it belongs |",
             "| `text` | the document |",
             "| `meta` | its source's other fields, as JSON text |",
+            *(f"| `{name}` | what the step of that name returned |" for name in added.names),
             f"| `input_ids` | its ids from `{TOKENIZER_FOLDER}/` ({tokenizer.report['summary']}), with "
             "only the special tokens that the tokenizer adds itself |\n",
         ]

@@ -16,6 +16,7 @@ from data_assets.store import tables
 from data_assets.store.durable import sync
 from data_assets.store.hashing import digest
 from data_assets.store.manifests import Part
+from data_assets.store.side_files import role_of
 
 _MOST_MAPPED = 50_000
 
@@ -38,7 +39,7 @@ def shard_dataset(snapshot: Snapshot, split: str, text: bool) -> datasets.Datase
         blocks.append([InMemoryTable(pa.table({"partition": partition})), shard])
         if text:
             chunk = snapshot.of("selection")[which].parts[index]
-            name = digest(part.files["shards"].hash, chunk.files["documents"].hash)
+            name = digest(part.files["shards"].hash, chunk.files[role_of("text", chunk.files)].hash)
             blocks[-1].append(_cached(f"text/{name}", partial(_text_beside, snapshot, chunk, path)))
         inside = rows_in(split, part, path)
         rows.append(inside.astype(np.int64) + before)
@@ -61,7 +62,8 @@ def shard_dataset(snapshot: Snapshot, split: str, text: bool) -> datasets.Datase
 
 def _text_beside(snapshot: Snapshot, chunk: Part, shard: Path) -> pa.RecordBatch:
     """A chunk's text in its shard's order."""
-    return tables.read_kept(snapshot.path(chunk, "documents"), None, ["text"]).take(tables.map_arrow(shard)["row"])
+    texts = tables.read_parquet(snapshot.path(chunk, role_of("text", chunk.files)), ["text"])
+    return tables.one_batch(texts.take(tables.map_arrow(shard)["row"]))
 
 
 def _cached(name: str, make: Callable[[], pa.RecordBatch]) -> MemoryMappedTable:

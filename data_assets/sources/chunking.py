@@ -132,9 +132,7 @@ class Chunker:
 
     def _annotated(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Done batch by batch, while the text is in the processor's cache."""
-        hashes = b"".join(map(xxh3_128_digest, _texts(batch["text"])))
-        column = pa.Array.from_buffers(pa.binary(16), len(batch), [None, pa.py_buffer(hashes)])
-        batch = batch.append_column("text_hash", column).append_column("flaw", find_flaws(batch["text"]))
+        batch = with_hash_and_flaw(batch)
         if not self._validation_fraction:
             return batch
         drawn = tables.text_hashes(batch)[:, 1] < np.uint64(self._validation_fraction * 2**64)
@@ -142,9 +140,15 @@ class Chunker:
         return batch.set_column(batch.schema.get_field_index("split"), "split", split)
 
 
+def with_hash_and_flaw(batch: pa.RecordBatch) -> pa.RecordBatch:
+    hashes = b"".join(map(xxh3_128_digest, _texts(batch["text"])))
+    column = pa.Array.from_buffers(pa.binary(16), len(batch), [None, pa.py_buffer(hashes)])
+    return batch.append_column("text_hash", column).append_column("flaw", find_flaws(batch["text"]))
+
+
 def _texts(column: pa.Array) -> list[bytes] | list[memoryview]:
     """Copies are quicker to make than views, unless the texts are long."""
-    filled = column.view(pa.large_binary()).fill_null(b"")
+    filled = column.cast(pa.large_string()).view(pa.large_binary()).fill_null(b"")
     if filled.nbytes > CHUNK_BYTES:
         return [memoryview(text.as_buffer()) for text in filled]
     texts: list[bytes] = filled.to_numpy(zero_copy_only=False).tolist()

@@ -29,6 +29,7 @@ from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest, Part, SourceFile
 from data_assets.store.refs import Node
 from data_assets.store.schema import Column, Table
+from data_assets.store.side_files import ANNOTATION, REWRITE, documents_query
 
 _PARTITION = Column("partition", "string", "Its language or domain.", ("path",))
 _ORIGIN = (
@@ -48,6 +49,9 @@ DOCUMENTS = Table(
         Column("text_hash", "fixed_size_binary[16]", "The text's XXH3-128.", ("hash",)),
         Column("flaw", "string", "What looks wrong with the text: blank, binary, mis-decoded or NULL.", ("hash",)),
     ),
+    ("documents", REWRITE, ANNOTATION),
+    query=documents_query,
+    extended_by=("selection", "steps"),
 )
 REJECTS = Table("rejects", (_PARTITION, *_ORIGIN, Column("reason", "string", "Why the row was refused.")))
 _SHOWN_META = 1000

@@ -18,7 +18,9 @@ _KINDS = {
     **dict.fromkeys(["txt", "text"], "text"),
     **{kind: kind for kind in ("json", "csv", "tsv", "warc", "wet", "tar", "zip")},
 }
-KNOWN_ENDINGS = ".jsonl, .json, .parquet, .arrow, .csv, .tsv, .txt, .warc, .wet, .tar or .zip, perhaps with .gz, .zst, .bz2 or .xz"
+KNOWN_ENDINGS = (
+    ".jsonl, .json, .parquet, .arrow, .csv, .tsv, .txt, .warc, .wet, .tar or .zip, perhaps with .gz, .zst, .bz2 or .xz"
+)
 
 
 class Format(NamedTuple):

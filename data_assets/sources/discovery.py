@@ -126,7 +126,7 @@ def _field_keys(project: Project, inventory: Inventory, progress: Progress) -> l
 def _fields(project: Project, part: Part) -> str:
     from data_assets.store.tables import read_kept
 
-    first = read_kept(project.store.objects.path(part.files["documents"]), None, ["meta"])["meta"][0].as_py()
+    first = read_kept(part.files, project.store.objects.path, ["meta"])["meta"][0].as_py()
     names = []
     for name, value in msgspec.json.decode(first).items():
         names += [f"{name}.{inner}" for inner in value] if isinstance(value, dict) and value else [name]

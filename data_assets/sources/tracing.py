@@ -35,9 +35,10 @@ def find_document(store: Store, name: str) -> tuple[Manifest, Document]:
 
 def lineages(
     store: Store, kind: str, chunks: Manifest, document: Document
-) -> Iterator[tuple[str, dict[str, Manifest] | None, int]]:
+) -> list[tuple[str, dict[str, Manifest] | None, int]]:
     """Each asset of a kind, the lineage of its version that holds the document's chunk if any does, and where."""
     chunk = chunks.parts[document.chunk].files["documents"]
+    listed = []
     for node, ref in store.refs.all(kind).items():
         if node.partition == chunks.partition and ref.latest:
             found = (
@@ -47,7 +48,8 @@ def lineages(
                 if part.files["documents"] == chunk
             )
             lineage, index = next(found, (None, 0))
-            yield node.asset, lineage, index
+            listed.append((node.asset, lineage, index))
+    return sorted(listed, key=lambda entry: len(entry[1] or ()))  # Each step after those that it reads.
 
 
 def _no_document(name: str) -> UserError:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from data_assets.store.manifests import Part
 from data_assets.store.objects import File
+from data_assets.store.refs import Node
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,7 +31,9 @@ class Piece(NamedTuple):
     files: Mapping[str, File]
 
 
-Scan = Callable[[Sequence[File]], str]  # The SQL that reads these Parquet files.
+class Scan(Protocol):
+    def __call__(self, files: Sequence[File], *, by_name: bool = False) -> str:
+        """The SQL that reads these Parquet files. With `by_name`, some may lack a column."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Table:
     compute: "Callable[[pa.RecordBatch], list[Any]] | None" = None  # Its columns, from each batch of the first role.
     query: Callable[[Sequence[Piece], Scan], str] | None = None  # Or else its SQL.
     is_view: bool = True
+    extended_by: tuple[str, ...] = ()  # Later kinds whose side files for the same chunk count, the preferred first.
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -81,6 +86,22 @@ def arrow_type(name: str) -> "pa.DataType":
     if name.startswith("list<"):
         return pa.list_(pa.uint32() if name == NARROWEST else arrow_type(name[5:-1]))
     return pa.binary(16) if name == "fixed_size_binary[16]" else pa.type_for_alias(name)
+
+
+def pieces_of(view: View, listed: Sequence[tuple[Node, Sequence[Part]]]) -> list[Piece]:
+    """From the parts of these nodes, the files that a view reads."""
+    table, role = view.table, view.table.roles[0]
+
+    def of_kind(kind: str) -> list[Piece]:
+        return [
+            Piece(node.partition, node.key.name, {r: f for r, f in part.files.items() if r.startswith(table.roles)})
+            for node, parts in listed
+            for part in (parts if node.key.kind == kind else ())
+        ]
+
+    later = (piece for kind in table.extended_by[::-1] for piece in sorted(of_kind(kind), key=lambda p: len(p.files)))
+    furthest = {piece.files[role]: piece.files for piece in later}
+    return [p._replace(files=furthest.get(p.files[role], p.files)) if furthest else p for p in of_kind(view.kind)]
 
 
 def words_in(sql: str) -> set[str]:

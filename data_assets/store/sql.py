@@ -17,7 +17,8 @@ from data_assets.errors import TransientError, UserError
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.objects import File
-from data_assets.store.schema import NARROWEST, Piece, View, Views, arrow_type, views_in, words_in
+from data_assets.store.refs import Node
+from data_assets.store.schema import NARROWEST, Piece, View, Views, arrow_type, pieces_of, views_in, words_in
 from data_assets.store.snapshots import require_one_fit
 from data_assets.store.tables import map_arrow
 
@@ -85,17 +86,17 @@ def cursor(store: Store, **settings: Any) -> Iterator[duckdb.DuckDBPyConnection]
         raise TransientError(str(error)) from None
 
 
-def parquet_scan(paths: Sequence[Path]) -> str:
+def parquet_scan(paths: Sequence[Path], *, by_name: bool = False) -> str:
     literals = ", ".join("'" + glob.escape(str(path)).replace("'", "''") + "'" for path in paths)
-    return f"read_parquet([{literals}], hive_partitioning = false)"
+    return f"read_parquet([{literals}], hive_partitioning = false, union_by_name = {by_name})"
 
 
 def create_view(connection: duckdb.DuckDBPyConnection, view: View, pieces: Sequence[Piece], locate: Locate) -> None:
     table, role = view.table, view.table.roles[0]
     pieces = [piece for piece in pieces if role in piece.files]
 
-    def scan(files: Sequence[File]) -> str:
-        return parquet_scan([locate(file) for file in files])
+    def scan(files: Sequence[File], *, by_name: bool = False) -> str:
+        return parquet_scan([locate(file) for file in files], by_name=by_name)
 
     if pieces and table.query:
         sql = table.query(pieces, scan)
@@ -115,24 +116,19 @@ def query(store: Store, views: Views, sql: str, *, failed: bool = False) -> pa.T
         return pa.table({"name": [*views, "checks"]})
     refs = store.refs.all()
 
-    def pieces_of(kind: str) -> list[Piece]:
+    def pieces(view: View) -> list[Piece]:
         by_asset: dict[str, list[Manifest]] = {}
         for node, ref in refs.items():
-            if node.key.kind == kind and (manifest_id := ref.latest if failed else ref.current):
-                by_asset.setdefault(node.asset, []).append(store.manifests.read(manifest_id))
+            if node.key.kind in (view.kind, *view.table.extended_by) and (id_ := ref.latest if failed else ref.current):
+                by_asset.setdefault(node.asset, []).append(store.manifests.read(id_))
         for manifests in () if failed else by_asset.values():
             require_one_fit(store, manifests)
-        return [
-            Piece(manifest.partition, manifest.asset.name, part.files)
-            for manifests in by_asset.values()
-            for manifest in manifests
-            for part in manifest.parts
-        ]
+        return pieces_of(view, [(Node(m.asset, m.partition), m.parts) for each in by_asset.values() for m in each])
 
     try:
         with cursor(store) as connection:
             for view in views_in(sql, views).values():
-                create_view(connection, view, pieces_of(view.kind), store.objects.present)
+                create_view(connection, view, pieces(view), store.objects.present)
             if "checks" in words_in(sql):
                 latest = (store.manifests.read(ref.latest) for ref in refs.values() if ref.latest)
                 rows = [{"asset": m.asset, "partition": m.partition} | asdict(v) for m in latest for v in m.verdicts]

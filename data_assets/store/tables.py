@@ -1,6 +1,6 @@
 """Reading and writing data files, and their columns as NumPy arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from data_assets.errors import TransientError
+from data_assets.store.objects import File
+from data_assets.store.side_files import role_of
 
 PARQUET_OPTIONS = {
     "compression": "zstd",
@@ -23,7 +25,7 @@ PARQUET_OPTIONS = {
 
 def write_parquet(table: pa.Table, path: Path) -> None:
     repetitive = [
-        name for name in ("partition", "split", "source_file", "reason", "flaw") if name in table.column_names
+        name for name in ("partition", "split", "source_file", "reason", "step", "flaw") if name in table.column_names
     ]
     pq.write_table(table, path, use_dictionary=repetitive, **PARQUET_OPTIONS)
 
@@ -53,13 +55,24 @@ def map_arrow(path: Path) -> pa.RecordBatch:
         return pa.ipc.open_stream(source).read_next_batch()
 
 
-def read_kept(documents: Path, omitted: Path | None, columns: list[str]) -> pa.RecordBatch:
-    """The documents of a chunk that the selection kept, with `row` beside the chunk's own columns."""
-    table = read_parquet(documents, [name for name in columns if name != "row"])
-    rows = pa.array(np.arange(table.num_rows, dtype=np.int32))
-    table = table.append_column("row", rows).select(columns)
-    if omitted:
-        table = table.filter(pc.invert(pc.is_in(rows, read_parquet(omitted, ["row"])["row"])))
+def parquet_rows(path: Path) -> int:
+    with _reading(path):
+        return int(pq.read_metadata(path).num_rows)
+
+
+def read_kept(files: Mapping[str, File], locate: Callable[[File], Path], columns: Sequence[str]) -> pa.RecordBatch:
+    """The documents of a chunk that were kept, as its side files leave them. `row` is a column too."""
+    by_role: dict[str, dict[str, str]] = {}
+    for name in (name for name in columns if name != "row"):
+        by_role.setdefault(role_of(name, files), {})[name] = "text" if name == "original_text" else name
+    found: dict[str, pa.ChunkedArray] = {}
+    for role, names in by_role.items():
+        read = read_parquet(locate(files[role]), list(dict.fromkeys(names.values())))
+        found |= {name: read[stored] for name, stored in names.items()}
+    rows = pa.array(np.arange(len(read) if found else parquet_rows(locate(files["documents"])), dtype=np.int32))
+    table = pa.table({name: found.get(name, rows) for name in columns})
+    if "omitted" in files:
+        table = table.filter(pc.invert(pc.is_in(rows, read_parquet(locate(files["omitted"]), ["row"])["row"])))
     return one_batch(table)
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from data_assets import plots
 from data_assets.config.project import Config
-from data_assets.curation.tables import KEPT_ROLES
 from data_assets.engine.asset import Asset, Document, Rows, Section, cut_section
 from data_assets.engine.checks import Bounds, Check, bounded, rate
 from data_assets.engine.context import Context, Output
@@ -16,6 +15,7 @@ from data_assets.plots import Plot
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest, Part, total_counts
 from data_assets.store.schema import KEY_COLUMNS, KEYS, NARROWEST, Column, Table
+from data_assets.store.side_files import KEPT_ROLES
 from data_assets.terminal import piece_of
 from data_assets.tokenization.report import TokenizerReport
 

@@ -3,7 +3,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from data_assets.curation import starcoder
+from data_assets.curation.builtin.starcoder import starcoder
 from tests.support.text import code
 from tests.support.workspace import work_done
 
@@ -43,11 +43,13 @@ def test_starcoder_counts_lines_and_letters_as_python_does():
     pieces = ["a" * 70, "語" * 40, "7" * 950, "-" * 200, " ", "\n", "\r\n", "\r", "\x0c", "\u2028"]
     texts = ["".join(rng.choices(pieces, k=rng.randint(1, 20))) for _ in range(1000)]
     lengths = [list(map(len, text.splitlines())) for text in texts]
-    assert {rule: broken.tolist() for rule, broken in starcoder.broken_rules(pa.array(texts)).items()} == {
+    broken = {
         "long_line": [max(own) > 1000 for own in lengths],
         "long_mean_line": [sum(own) / len(own) > 100 for own in lengths],
         "few_alphanumerics": [sum(map(str.isalnum, text)) / len(text) < 0.25 for text in texts],
     }
+    firsts = [next((rule for rule in broken if broken[rule][index]), None) for index in range(len(texts))]
+    assert [getattr(verdict, "reason", None) for verdict in starcoder(pa.array(texts))] == firsts
 
 
 def test_where_reads_text_and_meta_and_takes_null_for_false(select):

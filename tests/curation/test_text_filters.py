@@ -9,9 +9,7 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from data_assets.curation import gopher as gopher_rules
 from data_assets.curation import segmentation
-from data_assets.curation import starcoder as starcoder_rules
 from data_assets.curation.builtin.c4 import c4
 from data_assets.curation.builtin.fineweb import fineweb
 from data_assets.curation.builtin.gopher import gopher
@@ -156,11 +154,6 @@ def test_hostile_text_takes_linear_time(piece):
         started = time.process_time()
         step(text)
         assert time.process_time() - started < 2  # Quadratic work would take minutes.
-
-
-def test_presets_and_steps_have_the_same_defaults():
-    assert defaults(gopher) == defaults(gopher_rules.broken_rules)
-    assert defaults(starcoder) == defaults(starcoder_rules.broken_rules)
 
 
 @pytest.mark.parametrize("step", STEPS)

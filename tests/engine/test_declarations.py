@@ -9,7 +9,6 @@ from data_assets import graph, plots
 from data_assets.cli.main import cli
 from data_assets.config.entropy import Entropy, Patches
 from data_assets.config.tokenizers import Tokenizer
-from data_assets.curation.tables import KEPT_ROLES
 from data_assets.engine.asset import Asset
 from data_assets.engine.checks import Check
 from data_assets.engine.context import Output
@@ -19,6 +18,7 @@ from data_assets.orchestration.recording import open_instance
 from data_assets.store.manifests import Part
 from data_assets.store.refs import Node
 from data_assets.store.schema import KEY_COLUMNS, KEYS, Column, Table
+from data_assets.store.side_files import KEPT_ROLES
 from data_assets.store.tables import map_arrow
 from tests.support.text import prose
 from tests.support.workspace import InProcessWorkers, work_done

@@ -22,9 +22,12 @@ def released(workspace):
 def test_it_reads_as_it_did(released):
     then, store = json.loads((released.root / "expected.json").read_text()), open_store(released.root / "store")
     assert verify(released.store)[1] == []
-    assert {
-        view: store.sql(f"FROM {view} ORDER BY ALL").drop_columns(hidden).to_pylist() for view, hidden in then["views"]
-    } == then["rows"]
+    for view, hidden in then["views"]:
+        rows = store.sql(f"FROM {view} ORDER BY ALL").drop_columns(hidden).to_pylist()
+        for row in rows:  # Columns that views have gained.
+            assert row.pop("original_text", row.get("text")) == row.get("text")
+            assert row.pop("step", "selection") == "selection"
+        assert rows == then["rows"][view]
     loader = store.token_batches(seq_len=16, batch_size=2)
     loader.load_state_dict(then["state"])
     assert next(iter(loader))["inputs"].tolist() == then["next_batch"]

@@ -46,7 +46,7 @@ class RayWorkers:
             self._gpus = gpus_to_use(gpus, self._gpus_present, "the Ray cluster")
             if wants_gpu and gpus is None and not self._gpus_present:
                 raise UserError(
-                    "the transformer needs a GPU and the Ray cluster has none. For CPUs, set compute.gpus to 0."
+                    "the config calls for a GPU and the Ray cluster has none. For CPUs, set compute.gpus to 0."
                 )
         except UserError:
             ray.shutdown()

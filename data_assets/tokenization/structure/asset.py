@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 from data_assets.config.project import Config
-from data_assets.curation.tables import KEPT_ROLES
 from data_assets.engine.asset import Asset
 from data_assets.engine.checks import Bounds, Check, bounded
 from data_assets.engine.context import Context, Output
@@ -14,6 +13,7 @@ from data_assets.sources.partitions import source_of
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Part
 from data_assets.store.schema import KEYS, Column, Table
+from data_assets.store.side_files import KEPT_ROLES
 from data_assets.tokenization.structure.languages import intended_language, parser_named
 
 _LABELS = (
