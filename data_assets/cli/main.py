@@ -104,13 +104,30 @@ def init(paths: tuple[str, ...], config_file: Path) -> None:
 @click.option("--partition", "partitions", multiple=True, metavar="KEY", help="Only this partition; repeatable.")
 @click.option("--retrain", is_flag=True, help="Fit the selected tokenizers, model and threshold again.")
 @click.option("--dry-run", is_flag=True, help="Say what would be built and why, and change nothing.")
+@click.option(
+    "--sample",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Try the steps on N documents of each partition, and keep nothing.",
+)
 def build(
-    config_file: Path, assets: tuple[str, ...], partitions: tuple[str, ...], retrain: bool, dry_run: bool
+    config_file: Path,
+    assets: tuple[str, ...],
+    partitions: tuple[str, ...],
+    retrain: bool,
+    dry_run: bool,
+    sample: int | None,
 ) -> None:
     """Bring assets up to date, redoing only what changed."""
     from data_assets.cli.building import print_plan, print_result, run_build
 
-    if dry_run:
+    if sample:
+        from data_assets.cli.sampling import print_sample
+
+        if assets or retrain or dry_run:
+            raise click.UsageError("--sample goes only with --partition.")
+        print_sample(config_file, partitions, sample)
+    elif dry_run:
         print_plan(config_file, assets, partitions, retrain=retrain)
     else:
         print_result(run_build(config_file, assets, partitions, retrain=retrain))

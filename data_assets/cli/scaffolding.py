@@ -15,7 +15,7 @@ from data_assets.config.sources import Source
 from data_assets.errors import UserError
 from data_assets.machine import visible_gpus
 from data_assets.sources.picking import has_wildcards
-from data_assets.sources.suggesting import Sources, data_among_code, name_for, suggest_sources
+from data_assets.sources.suggesting import Sources, data_among_code, is_crawl, name_for, suggest_sources
 from data_assets.store.layout import MARKER_NAME
 
 _NOTES = {
@@ -31,6 +31,23 @@ _REST = """\
 # tokenizers:
 #   bpe: {vocab_size: 32768}  # Or {pretrained: openai-community/gpt2}.
 # patches: {mode: entropy, target_size: 4.5}
+"""
+_FINEWEB = """
+# FineWeb's recipe, for English. `data-assets build --sample 200` shows what each step drops and changes.
+steps:
+  # blocked:  {filter: url, with: {domains: blocked_domains.txt}}   # FineWeb used the UT1 lists.
+  page:       {map: extract_html}                 # FineWeb used `with: {method: trafilatura}`, which is slower.
+  lang:       {annotate: language_id}
+  english:    {where: "lang.code = 'en' AND lang.score >= 0.65"}
+  repetition: {filter: gopher_repetition}
+  quality:    {filter: gopher}
+  c4:         {map: c4, with: {final_punctuation: false}}
+  fineweb:    {filter: fineweb}
+  private:    {map: redact_pii}
+
+selection: {dedup: near, jaccard_threshold: 0.75}
+checks: {max_drop_rate: 0.99}                     # Most of a crawl is dropped.
+patches: false
 """
 _ENTROPY_ON_CPU = "# entropy: {model: ngram}     # With a GPU: {model: transformer, size: small}.\n"
 _ENTROPY_ON_GPU = (
@@ -62,7 +79,10 @@ def first_config(paths: Sequence[str], config_file: Path) -> tuple[str, list[str
             lines.append(f"  {_yaml(name)}:")
             for key, value in keys.items():
                 lines.append(f"    {key}: {_yaml(value)}" + (f"  # {notes.pop(key)}" if key in notes else ""))
-    text = "\n".join(lines) + "\n" + _REST + (_ENTROPY_ON_GPU if visible_gpus() else _ENTROPY_ON_CPU)
+    rest = _REST + (_ENTROPY_ON_GPU if visible_gpus() else _ENTROPY_ON_CPU)
+    if all(is_crawl(Path(path)) for path in by_path):
+        rest = _FINEWEB
+    text = "\n".join(lines) + "\n" + rest
     return text, _passed_over(by_path)
 
 
@@ -104,6 +124,9 @@ sources:
     path: {packages}
     files: "/*.dist-info/METADATA"
     domain: documentation
+steps:  # Built-in ones, SQL, or your own functions. `data-assets build --sample 100` shows what they do.
+  readable: {{filter: starcoder, partitions: [python, cpp]}}
+  private: {{map: redact_pii}}
 validation_fraction: 0.02
 tokenizers:
   bpe: {{vocab_size: 16384}}

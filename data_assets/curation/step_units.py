@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import duckdb
@@ -179,7 +180,7 @@ def _rewrite(call: "Call", task: Task, rows: pa.RecordBatch, values: Sequence[st
 
 def changes(before: str, after: str | None, most: int = 4) -> str:
     """The first lines that were removed and that were added, each from a little before where they differ."""
-    old, new = before.splitlines()[:_COMPARED_LINES], (after or "").splitlines()[:_COMPARED_LINES]
+    old, new = (list(islice(filter(str.strip, text.splitlines()), _COMPARED_LINES)) for text in (before, after or ""))
     lines = []
     for action, start, stop, first, last in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if action != "equal":

@@ -49,6 +49,12 @@ def suggest_sources(location: Path) -> Sources:
     return _code_sources(name, code, any(any(location.glob("*/" * depth + _DEPENDENCIES)) for depth in range(3)))
 
 
+def is_crawl(location: Path) -> bool:
+    """Whether its data files are all WARC, leaving aside text such as a list of their paths."""
+    paths = list(_sizes(location, [])) if location.is_dir() else [location.name]
+    return {format_of(path).kind for path in paths} - {"text", None} == {"warc"}
+
+
 def data_among_code(location: Path) -> list[str]:
     """The files of records that the sources proposed for a repository do not take. They may well be fixtures."""
     return [path for path, size in _sizes(location, []).items() if _is_plainly_data(path, size) and not _kind(path)]
