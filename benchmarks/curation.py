@@ -1,13 +1,12 @@
-"""Selection: speed, accuracy and memory, beside datatrove.
+"""Selection: speed and memory. `curation_dedup` has near dedup beside datatrove.
 
     python -m benchmarks.curation CORPUS [--large CORPUS10] [--only PART ...]
 
-The parts are speed, datatrove, accuracy and crowds and, only when named, gopher. `--large` adds
+The parts are speed and crowds and, only when named, gopher. `--large` adds
 memory. A selection is timed from planning to its manifests, with the start of its workers and without its warnings.
 """
 
 import json
-import random
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -105,50 +104,6 @@ def memory(corpus: Path, large: Path) -> None:
                 report(f"{dedup}, {name}", config, select(config, {"dedup": dedup}))
 
 
-def datatrove(corpus: Path) -> None:
-    rates("Near dedup of java, cpp and python as one")
-    with harness.project(sources={"data": {"path": "data"}}) as config:
-        texts = [text for name in ("java", "cpp", "python") for text in texts_of(corpus / name)]
-        random.Random(0).shuffle(texts)  # So that datatrove's tasks are equal.
-        write_texts(config.parent, texts, files=10)
-        reading, selecting = build(config, "chunks"), select(config, NEAR)
-        report("ours, from chunks", config, selecting)
-        report("ours, from JSON Lines", config, replace(selecting, seconds=reading.seconds + selecting.seconds))
-        call = (
-            "from benchmarks import curation_peers as peers, harness; "
-            f"print(harness.timed(lambda: peers.datatrove_minhash('{config.parent}/data', '{config.parent}/out'))[0])"
-        )
-        run = harness.run(sys.executable, "-c", call)
-        seconds, size = float(run.output), sum(len(text.encode()) for text in texts)
-        dropped = sum(path.stat().st_size // 4 for path in config.parent.glob("out/clusters/*.remove"))
-        print_row("datatrove, from JSON Lines", seconds, size / 1e6 / seconds, run.peak_bytes // 10**6, f"{dropped:,}")
-
-
-def accuracy(corpus: Path) -> None:
-    from benchmarks.curation_peers import similar_pairs
-    from tests.curation.oracles import components
-
-    # Where the corpus is richest in near duplicates: half-translated pages, and Rust's tests.
-    texts = (texts_of(corpus / "rust") + texts_of(corpus / "multilingual"))[-5000:]
-    with harness.project(sources={"data": {"path": "data"}}) as config:
-        write_texts(config.parent, texts)
-        select(config, NEAR)
-        query = (
-            "SELECT [loser.source_row - 1, winner.source_row - 1] FROM dropped JOIN documents loser USING (id) "
-            "JOIN documents winner ON winner.id = duplicate_of"
-        )
-        survivor = dict(ask(config, query))
-    truth = similar_pairs(texts, 0.7)
-    print_header([f"Against brute force on {len(texts):,} documents", "Of", "Share"])
-    for least in (0.9, 0.8):
-        pairs = [pair for pair, jaccard in truth.items() if jaccard >= least and texts[pair[0]] != texts[pair[1]]]
-        found = sum(survivor.get(a, a) == survivor.get(b, b) for a, b in pairs)
-        print_row(f"unequal pairs at {least} or above that were found", f"{len(pairs):,}", f"{found / len(pairs):.2%}")
-    joined = components(len(texts), truth)
-    wrong = sum(joined[a] != joined[b] and texts[a] != texts[b] for a, b in survivor.items())
-    print_row("dropped with no chain above 0.7 to the survivor", f"{len(survivor):,}", f"{wrong / len(survivor):.2%}")
-
-
 def crowds(corpus: Path) -> None:
     rates("Near dedup of one 1 kB document")
     text = max(texts_of(corpus / "prose"), key=len)[:1000]
@@ -177,7 +132,7 @@ def gopher(corpus: Path) -> None:
 
 
 if __name__ == "__main__":
-    usual = [speed, datatrove, accuracy, crowds]
+    usual = [speed, crowds]
     parts = {part.__name__: part for part in [*usual, gopher]}
     parser = harness.parser(__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=[part.__name__ for part in usual])

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from data_assets.config.project import load_config
+from data_assets.curation.duplicates import Duplicates
 from data_assets.curation.selection import Selection
 from data_assets.curation.steps import Steps
 from data_assets.engine.asset import Asset
@@ -29,6 +30,7 @@ KINDS: list[type[Asset]] = [
     Raw,
     Chunks,
     Steps,
+    Duplicates,
     Selection,
     Tokenizer,
     Shards,

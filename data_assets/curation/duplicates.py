@@ -1,92 +1,231 @@
-"""Which documents of a partition repeat another, and which one of each cluster survives. No text is read."""
+"""`duplicates`: the documents that repeat another in any partition, and which partitions overlap with which.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, groupby, pairwise
-from operator import itemgetter
-from pathlib import Path
+A failing partition goes on serving its last selection, so it takes part as that has it. What it serves survives, and
+what it dropped is compared last, to show whether those texts are still kept where they were.
+"""
 
-import duckdb
-import numpy as np
-import pyarrow as pa
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
 
-from data_assets.curation.tables import DROPPED
+import msgspec
+
+from data_assets import plots
+from data_assets.config.project import Config
+from data_assets.config.selection import Selection
+from data_assets.curation import dedup, exclusions
+from data_assets.curation.dedup import Chunk, Overlap, Tier, find_duplicates
+from data_assets.curation.steps import incoming, last_step
+from data_assets.engine.asset import Asset, Rows
+from data_assets.engine.context import Context, Output
+from data_assets.engine.work import Task, Unit
+from data_assets.errors import UserError, suggest
+from data_assets.sources.partitions import known_partitions
+from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
-from data_assets.store.sql import cursor, parquet_scan
+from data_assets.store.manifests import Manifest, Part, Verdict
+from data_assets.store.objects import File
+from data_assets.store.refs import Node
+from data_assets.store.schema import Column, Table
 
-MEMORY_LIMIT = "400MB"  # Past this, DuckDB sorts and joins on disk.
-_BATCH_ROWS = 1 << 16
-
-_COPIES = """
-CREATE TEMP TABLE links AS
-SELECT position, root
-FROM candidates JOIN (SELECT text_hash, min(position) AS root FROM candidates GROUP BY ALL HAVING count(*) > 1)
-USING (text_hash) WHERE position <> root
-"""
-_ADD_NEAR = """
-CREATE TEMP TABLE near_links AS FROM found;
-CREATE OR REPLACE TEMP TABLE links AS
-SELECT links.position, coalesce(near_links.root, links.root) AS root
-FROM links LEFT JOIN near_links ON links.root = near_links.position
-UNION ALL FROM near_links
-"""
-# The order of survival does not depend on how files were grouped into chunks.
-_LOSERS = """
-SELECT chunk, partition, id, CASE WHEN text_hash = survivor_hash THEN 'duplicate' ELSE 'near_duplicate' END AS reason,
-       duplicate_of, 'selection' AS step
-FROM (
-    SELECT *, first_value(id) OVER cluster AS duplicate_of, first_value(text_hash) OVER cluster AS survivor_hash
-    FROM numbered JOIN (FROM links UNION ALL SELECT DISTINCT root, root FROM links) USING (position)
-    WINDOW cluster AS (PARTITION BY root ORDER BY split = 'train', source_file, source_row)
+OVERLAP = Table(
+    "overlap",
+    (
+        Column("partition", "string", "The partition whose documents were dropped."),
+        Column("kept_in", "string", "The partition that has their survivors.", ("partition",)),
+        Column("duplicates", "int64", "How many equal their survivor.", ("text_hash",)),
+        Column("near_duplicates", "int64", "How many are similar to it.", ("text",)),
+    ),
 )
-WHERE id <> duplicate_of ORDER BY position
-"""
+_SHARED = ("dedup", "prefer", "shingle_words", "jaccard_threshold")
+_PAIRS_SHOWN = 30
+_PARTITIONS_SHOWN = 12
 
 
-@dataclass(frozen=True)
-class Chunk:
-    documents: Path
-    hashes: Path  # The file that has `text_hash` as it is now.
-    count: int
-    dropped: Sequence[Path]  # By earlier steps. Those documents neither survive nor displace another.
-    signatures: Path | None
+class DuplicatesReport(msgspec.Struct, frozen=True, omit_defaults=True):
+    starts: dict[str, int] = {}  # Of each partition's chunks among the parts.
+    overlap: list[Overlap] = []
+    failing: list[str] = []
 
 
-def find_duplicates(store: Store, chunks: Sequence[Chunk], threshold: float | None) -> Iterator[tuple[int, pa.Table]]:
-    """The index and the dropped rows of each chunk that has any. With no `threshold`, only equal texts count."""
-    with cursor(store, threads=1, memory_limit=MEMORY_LIMIT) as database:
-        _number_documents(database, chunks)
-        database.execute(_COPIES)
-        if threshold:
-            from data_assets.curation.clusters import near_links  # Numba is slow to import.
-
-            left_out = "SELECT position FROM links UNION ALL SELECT position FROM numbered SEMI JOIN gone USING (id)"
-            positions = (batch[0].to_numpy() for batch in database.sql(left_out).to_arrow_reader(_BATCH_ROWS))
-            signatures = [chunk.signatures for chunk in chunks if chunk.signatures]
-            database.register("found", near_links(database, signatures, positions, threshold, store.scratch))
-            database.execute(_ADD_NEAR)
-        for index, pieces in groupby(_by_chunk(database.sql(_LOSERS).to_arrow_reader(_BATCH_ROWS)), itemgetter(0)):
-            yield index, pa.Table.from_batches(piece for _, piece in pieces).cast(DROPPED.schema).combine_chunks()
-
-
-def _number_documents(database: duckdb.DuckDBPyConnection, chunks: Sequence[Chunk]) -> None:
-    starts = list(accumulate((chunk.count for chunk in chunks), initial=0))
-    gone = [path for chunk in chunks for path in chunk.dropped]
-    database.execute(
-        f"""
-        CREATE TEMP VIEW numbered AS
-        SELECT documents.* EXCLUDE (text_hash), now.text_hash FROM (
-            SELECT *, file_index::BIGINT AS chunk, {starts}[chunk + 1] + file_row_number AS position
-            FROM {parquet_scan([chunk.documents for chunk in chunks])}
-        ) AS documents POSITIONAL JOIN (SELECT text_hash FROM {parquet_scan([c.hashes for c in chunks])}) AS now;
-        CREATE TEMP VIEW gone AS SELECT id FROM {parquet_scan(gone) if gone else "(SELECT '' AS id WHERE false)"};
-        CREATE TEMP VIEW candidates AS FROM numbered ANTI JOIN gone USING (id)
-        """
-    )
+def shared_selection(config: Config) -> Selection | None:
+    """That of the sources whose duplicates are sought together, if there are any."""
+    chosen = {name: config.selection.overridden_by(source.selection) for name, source in config.sources.items()}
+    across = {name: own for name, own in chosen.items() if own.dedups_across}
+    if not across:
+        if any(own.prefer for own in chosen.values()):
+            raise UserError("selection.prefer applies only with `dedup_scope: all` and `dedup: exact` or `near`")
+        if any(own.dedup_scope == "all" for own in chosen.values()):
+            raise UserError("selection.dedup_scope applies only with `dedup: exact` or `dedup: near`")
+        return None
+    first = next(iter(across))
+    for name, key in ((name, key) for name in across for key in _SHARED):
+        if getattr(across[name], key) != getattr(across[first], key):
+            raise UserError(
+                f"selection.{key} differs between the sources {first} and {name}, and `dedup_scope: all` compares them "
+                "with each other. Make it the same, or give one of them `selection: {dedup_scope: partition}`."
+            )
+    return across[first]
 
 
-def _by_chunk(batches: pa.RecordBatchReader) -> Iterator[tuple[int, pa.RecordBatch]]:
-    for batch in batches:
-        indices, starts = np.unique(batch["chunk"].to_numpy(), return_index=True)
-        for index, (start, stop) in zip(indices, pairwise([*starts, len(batch)]), strict=True):
-            yield int(index), batch[start:stop].drop_columns(["chunk"])
+class Duplicates(Asset):
+    kind, scope = "duplicates", "all"
+    version = dedup.VERSION
+    tables = (OVERLAP,)
+    headline = ("documents", "duplicates", "near_duplicates")
+    description = "The documents that repeat another in any partition, and which partitions overlap with which."
+    stand_in = "selection"
+
+    def __init__(self, config: Config, store: Store, name: str) -> None:
+        super().__init__(config, store, name)
+        self.upstream, self._chosen = (last_step(config),), shared_selection(config) or config.selection
+
+    @classmethod
+    def names(cls, config: Config) -> list[str]:
+        return [""] if shared_selection(config) else []
+
+    def reads(self, partition: str) -> bool:
+        return exclusions.selection_of(self.config, partition).dedups_across
+
+    def settings(self, partition: str | None) -> dict[str, Any]:
+        known = known_partitions(self.config, self.store)
+        for pattern in self._chosen.prefer:
+            if not any(fnmatchcase(key, pattern) for key in known):
+                raise UserError(f"selection.prefer: no partition matches {pattern!r}; {suggest(pattern, known)}")
+        chosen = {exclusions.selection_of(self.config, key) for key in known}
+        settings = {own: exclusions.settings(self.config, self.store, own) for own in chosen if own.dedups_across}
+        selections = {key: settings.get(exclusions.selection_of(self.config, key)) for key in known if self.reads(key)}
+        return self._chosen.model_dump(mode="json", include=set(_SHARED)) | {"selection": digest(selections)}
+
+    def build(self, context: Context) -> Output:
+        def rank(manifest: Manifest) -> tuple[int, str]:
+            matches = [fnmatchcase(str(manifest.partition), pattern) for pattern in self._chosen.prefer]
+            return [*matches, True].index(True), str(manifest.partition)
+
+        ranked = sorted(context.partitions, key=rank)
+        with ThreadPoolExecutor(context.workers.slots) as threads:  # Or small partitions would leave workers idle.
+            listed = list(threads.map(partial(self._chunks, context), ranked, range(len(ranked))))
+        files, overlap = find_duplicates(context, [chunk for own in listed for chunk in own], self._chosen)
+        starts, parts = {}, list[Part]()
+        for manifest, chunks in zip(ranked, listed, strict=True):
+            starts[str(manifest.partition)] = len(parts)
+            for chunk in chunks:
+                counts = {} if chunk.tier == Tier.UNSERVED else {"documents": chunk.part.documents}
+                parts.append(Part(files[len(parts)], counts))
+        parts += context.run([Unit(digest("overlap", overlap), partial(_write_overlap, overlap))], checked=False)
+        failing = [str(manifest.partition) for manifest in ranked if manifest.asset == self.stand_in]
+        return Output(parts, DuplicatesReport(starts, overlap, failing))
+
+    def _chunks(self, context: Context, manifest: Manifest, rank: int) -> list[Chunk]:
+        key = str(manifest.partition)
+        if manifest.asset != self.stand_in:
+            parts = incoming(manifest)
+            own = replace(context, node=Node(self.key, key))
+            left = exclusions.apply(own, self.config, exclusions.selection_of(self.config, key), parts).parts
+            return [
+                Chunk(key, part, exclusions.dropped_since(part, after), rank=rank)
+                for part, after in zip(parts, left, strict=True)
+            ]
+        (source,) = (found for asset, found in manifest.recipe.inputs.items() if asset != self.key)
+        chunks = []
+        for part, served in zip(incoming(self.store.manifests.read(source)), manifest.parts, strict=True):
+            chunks.append(Chunk(key, part, exclusions.dropped_since(part, served), rank=rank, tier=Tier.SERVED))
+            if dropped := served.files.get("duplicates"):
+                chunks.append(Chunk(key, part, only=dropped, rank=rank, tier=Tier.UNSERVED))
+        return chunks
+
+    def details(self, manifest: Manifest) -> dict[str, Rows]:
+        pairs = sorted(manifest.typed_report(DuplicatesReport).overlap, key=lambda pair: -_dropped(pair))
+        rows: Rows = [
+            {"dropped from": p.partition, "kept in": p.kept_in, "duplicates": p.duplicates, "near": p.near_duplicates}
+            for p in pairs[:_PAIRS_SHOWN]
+        ]
+        return {"overlap": rows}
+
+    def plots(self, manifest: Manifest) -> Iterator[tuple[str, plots.Plot]]:
+        if overlap := manifest.typed_report(DuplicatesReport).overlap:
+            yield "overlap", _heat_map(overlap)
+
+
+def _dropped(pair: Overlap) -> int:
+    return pair.duplicates + pair.near_duplicates
+
+
+def _write_overlap(overlap: Sequence[Overlap], task: Task) -> list[Part]:
+    import pyarrow as pa
+
+    table = pa.Table.from_pylist(msgspec.to_builtins(overlap), OVERLAP.schema)
+    counts = {name: sum(table[name].to_pylist()) for name in ("duplicates", "near_duplicates")}
+    return [Part({"overlap": task.write_parquet(table)}, counts)]
+
+
+def _heat_map(overlap: Sequence[Overlap]) -> plots.Plot:
+    totals: Counter[str] = Counter()
+    for pair in overlap:
+        totals.update(dict.fromkeys([pair.partition, pair.kept_in], _dropped(pair)))
+    keys = sorted(key for key, _ in totals.most_common(_PARTITIONS_SHOWN))
+    counts = {(pair.partition, pair.kept_in): _dropped(pair) for pair in overlap}
+    left, top, height, most = 120, 48, 20, max(counts.values())
+    width, shapes = (plots.WIDTH - plots.MARGIN - left) / len(keys), []
+    for row, key in enumerate(keys):
+        y, heading = top + row * height, key if len(key) * 6 < width else str(row + 1)
+        shapes += [plots.text(plots.MARGIN, y + 13, f"{row + 1} {key[:16]}")]
+        shapes += [plots.text(left + (row + 0.5) * width, top - 6, heading, "middle")]
+        for column, other in enumerate(keys):
+            x, count = left + column * width, counts.get((key, other), 0)
+            shade = 0.15 + 0.45 * count / most if count else 0.04
+            shapes.append(f'<g opacity="{shade:.2f}">{plots.box(x, y, width - 1, height - 1)}</g>')
+            shapes += [plots.text(x + width / 2, y + 13, _short(count), "middle")] if count else []
+    note = f" ({len(keys)} of {len(totals)})" if len(totals) > len(keys) else ""
+    return plots.image(f"Dropped from each row, kept in each column{note}", top + len(keys) * height + 8, shapes)
+
+
+def _short(count: int) -> str:
+    return str(count) if count < 1000 else f"{count / 1e3:.0f}k" if count < 999_500 else f"{count / 1e6:.0f}M"
+
+
+def files_of(duplicates: Manifest, partition: str, chunks: int) -> list[dict[str, File]]:
+    start = duplicates.report["starts"][partition]
+    return [part.files for part in duplicates.parts[start : start + chunks]]
+
+
+def survivors_in(duplicates: Manifest, partition: str) -> list[str]:
+    """The other partitions that keep what this one drops."""
+    pairs = duplicates.report.get("overlap", ())
+    return [pair["kept_in"] for pair in pairs if pair["partition"] == partition != pair["kept_in"]]
+
+
+def held_back(
+    store: Store, drafts: Mapping[str, Manifest], served: Mapping[str, Manifest], stuck: set[str]
+) -> dict[str, Verdict]:
+    """The new selections that would serve a text twice, or not at all, beside the `stuck` ones' old ones."""
+
+    def report(selection: Manifest | None) -> DuplicatesReport:
+        found = selection.recipe.inputs.get(Duplicates.kind) if selection else None
+        return store.manifests.read(found).typed_report(DuplicatesReport) if found else DuplicatesReport()
+
+    def texts(found: DuplicatesReport) -> dict[tuple[str, str], str]:
+        return defaultdict(str, {(pair.partition, pair.kept_in): pair.texts for pair in found.overlap})
+
+    def changes(key: str) -> bool:
+        return key not in drafts or key not in served or drafts[key].parts != served[key].parts
+
+    now, held = report(next(iter(drafts.values()), None)), {}
+    new, stuck = texts(now), stuck | set(now.failing)
+    for failing in filter(changes, sorted(stuck)):
+        old = texts(report(served.get(failing)))
+        for key in filter(changes, sorted(drafts.keys() - stuck)):
+            if (failing in served and old[failing, key] != new[failing, key]) or (
+                failing not in now.failing and old[key, failing] != new[key, failing]
+            ):
+                detail = (
+                    f"it shares texts with {failing}, which cannot be updated. Alone, this version would have some "
+                    "served twice or not at all, so it waits"
+                )
+                sql = f"FROM overlap WHERE list_has_all([partition, kept_in], ['{key}', '{failing}'])"
+                held[key] = Verdict("served_once", False, True, detail, sql, [])
+    return held

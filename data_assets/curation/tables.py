@@ -21,7 +21,7 @@ DROPPED = Table(
         Column("partition", "string", "Its language or domain."),
         _ID,
         Column("reason", "string", "Why it was dropped."),
-        Column("duplicate_of", "string", "The copy that was kept instead."),
+        Column("duplicate_of", "string", "The copy that was kept instead, or the evaluation file and row."),
         Column("step", "string", "The step that dropped it, or `selection`."),
     ),
     query=_dropped,

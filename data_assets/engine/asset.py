@@ -15,7 +15,7 @@ from data_assets.engine.checks import Check
 from data_assets.engine.context import Context, Output
 from data_assets.plots import Plot
 from data_assets.store.layout import Store
-from data_assets.store.manifests import AssetKey, Manifest, total_counts
+from data_assets.store.manifests import AssetKey, Manifest, Verdict, total_counts
 from data_assets.store.schema import Table
 
 # partition: a version for each partition, usually a chunk at a time (`Context.map_chunks`).
@@ -51,12 +51,24 @@ class Document:
         return self.text.encode()[: self.limit].decode(errors="ignore").encode()
 
 
+@dataclass(frozen=True)
+class Objection:
+    """Why a partition's new version fails a check beside those of the others."""
+
+    verdict: Verdict  # It replaces the partition's own verdict of that name.
+    partners: Sequence[str] = ()  # When one of these changes, the partition is judged again.
+    withdraws: bool = False  # The served version is as bad, so it and all that is made from it leave service.
+
+
 class Asset(ABC):
     kind: ClassVar[str]
     label: ClassVar[str | None] = None  # Where a config may have several of the kind: what their names stand for.
     scope: ClassVar[Scope] = "partition"
     version: ClassVar[int] = 1  # Raise it when the same inputs and settings give other bytes.
     tables: Sequence[Table] = ()
+    # For the scope `all`: the asset whose served version it gets in place of a failing partition, so as not to wait.
+    stand_in: ClassVar[str | None] = None
+    judged_together: ClassVar[bool] = False  # A build publishes no partition before `objections` has seen them all.
 
     description: str
     upstream: Sequence[str] = ()
@@ -82,6 +94,16 @@ class Asset(ABC):
 
     def settings(self, partition: str | None) -> dict[str, Any]:
         """All that affects the bytes, beside the upstream assets, as JSON values."""
+        return {}
+
+    def reads(self, partition: str) -> bool:
+        """For the scope `all`."""
+        return True
+
+    def objections(
+        self, context: Context, drafts: Mapping[str, Manifest], served: Mapping[str, Manifest], failing: set[str]
+    ) -> Mapping[str, Objection]:
+        """All by partition: what this build would serve, what is served now, and those that it could not make."""
         return {}
 
     def validate(self) -> None:  # noqa: B027

@@ -16,6 +16,9 @@ from data_assets.store.manifests import LostManifestError, Manifest, Recipe
 from data_assets.store.refs import Node
 
 Condition = Literal["fresh", "missing", "outdated", "failed"]
+# Keys of a report, each there only where it applies.
+JUDGED_WITH = "judged_with"  # The data version of each other partition that a failed verdict rests on.
+RELIES_ON = "relies_on"  # The partitions that serve what this one leaves out.
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class State:
     reason: str = ""
     manifest: Manifest | None = None  # The last one built.
     error: Exception | None = None  # Raised just now, as opposed to recorded by an earlier build.
+    blocked: bool = False  # It waits for something that has failed.
+
+    @property
+    def is_failing(self) -> bool:
+        return self.blocked or self.condition == "failed"
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,9 @@ def make_plan(project: Project, targets: Sequence[Node]) -> Plan:
     def visit(node: Node) -> None:
         if node in plan.states:
             return
-        needs = project.inputs(node)
-        for source in needs:
+        for source in project.inputs(node):
             visit(source)
-        state = assess(project, node, plan.states)
+        state, needs = assess(project, node, plan.states), awaited(project, node, plan.states)
         if state.condition != "fresh":
             needs += project.training(node)
             for source in needs:
@@ -55,6 +62,23 @@ def make_plan(project: Project, targets: Sequence[Node]) -> Plan:
     for target in targets:
         visit(target)
     return plan
+
+
+def awaited(project: Project, node: Node, states: Mapping[Node, State]) -> list[Node]:
+    """The inputs that must be fresh before the node can be built."""
+    waits = not project.assets[node.asset].stand_in
+    return [source for source in project.inputs(node) if waits or not states[source].is_failing]
+
+
+def input_manifests(project: Project, node: Node, states: Mapping[Node, State]) -> list[Manifest]:
+    stand_in = project.assets[node.asset].stand_in
+    manifests = (
+        project.store.current(Node(stand_in, source.partition))
+        if stand_in and states[source].is_failing
+        else states[source].manifest
+        for source in project.inputs(node)
+    )
+    return [manifest for manifest in manifests if manifest]
 
 
 def recipe_for(project: Project, node: Node, inputs: Sequence[Manifest]) -> Recipe:
@@ -74,15 +98,12 @@ def assess(project: Project, node: Node, upstream: Mapping[Node, State]) -> Stat
         manifest = store.manifests.read(ref.latest) if ref.latest else None
     except LostManifestError as error:
         return State("outdated", str(error))
-    inputs = []
-    for source in project.inputs(node):
-        state = upstream[source]
-        if state.condition != "fresh" or not state.manifest:
-            name = source.asset if node.partition else source
-            return State("outdated" if manifest else "missing", f"{name} is {state.condition}", manifest)
-        inputs.append(state.manifest)
+    if stale := [source for source in awaited(project, node, upstream) if upstream[source].condition != "fresh"]:
+        cause = f"{stale[0].asset if node.partition else stale[0]} is {upstream[stale[0]].condition}"
+        blocked = any(upstream[source].is_failing for source in stale)
+        return State("outdated" if manifest else "missing", cause, manifest, blocked=blocked)
     try:
-        recipe = recipe_for(project, node, inputs)
+        recipe = recipe_for(project, node, input_manifests(project, node, upstream))
         change = project.assets[node.asset].outside_change(node.partition, manifest)
     except (UserError, OSError) as error:
         return State("failed", str(error), manifest, error)
@@ -98,7 +119,17 @@ def assess(project: Project, node: Node, upstream: Mapping[Node, State]) -> Stat
         return State("outdated", "a build with other inputs or settings failed since", manifest)
     if lost := sum(not store.objects.holds(file) for file in manifest.files):
         return State("outdated", f"{lost} of its files missing or damaged", manifest)
+    for key, version in manifest.report.get(JUDGED_WITH, {}).items():
+        if key not in project.partitions or _latest_version(project, Node(node.asset, key)) != version:
+            return State("outdated", f"{key}, which it was checked against, changed", manifest)
     return state_of(project, manifest)
+
+
+def _latest_version(project: Project, node: Node) -> str | None:
+    with suppress(LostManifestError):
+        if latest := project.store.refs.get(node).latest:
+            return project.store.manifests.read(latest).data_version
+    return None
 
 
 def state_of(project: Project, manifest: Manifest) -> State:
@@ -121,7 +152,8 @@ def _changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
 
 def causes(plan: Plan, project: Project) -> list[Node]:
     """The nodes that are not fresh though their inputs are. All else that is stale follows from them."""
-    return [node for node in plan.stale if all(plan.states[need].condition == "fresh" for need in project.inputs(node))]
+    states = plan.states
+    return [n for n in plan.stale if all(states[need].condition == "fresh" for need in awaited(project, n, states))]
 
 
 def moved_on(project: Project, manifest: Manifest, stale: Collection[Node] = ()) -> list[str]:
@@ -155,7 +187,8 @@ def leftovers(project: Project) -> list[Node]:
 def retire_leftovers(project: Project) -> list[Node]:
     """Call it after a build, to learn what is no longer served.
 
-    It waits while something new is failing, since that may be a leftover's successor.
+    It waits while something new is failing, since that may be a leftover's successor, and for as long as a served
+    partition relies on a leftover one.
     """
     store = project.store
     if not (left := leftovers(project)):
@@ -168,8 +201,24 @@ def retire_leftovers(project: Project) -> list[Node]:
     plan = make_plan(project, project.nodes())
     if any(state.condition == "failed" and not store.refs.get(node).current for node, state in plan.states.items()):
         left = [node for node in left if not store.refs.get(node).current]
+    relied_on = {
+        Node(node.asset, key)
+        for node in plan.states
+        if node.partition
+        for key in _relies_on(project, node)
+        if key not in project.partitions
+    }
+    left = [node for node in left if node not in relied_on]
     served = [node for node in left if store.refs.get(node).current]
     for node in left:
         with store.writing(), store.lock(node.path):
             store.refs.retire(node)
     return served
+
+
+def _relies_on(project: Project, node: Node) -> list[str]:
+    with suppress(LostManifestError):
+        if served := project.store.current(node):
+            lineage = project.store.manifests.lineage(served).values()
+            return [key for manifest in lineage for key in manifest.report.get(RELIES_ON, ())]
+    return []

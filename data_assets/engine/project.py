@@ -31,6 +31,7 @@ class Project:
         for asset in self.assets.values():
             upstream = list(map(AssetKey, asset.upstream))
             lineage[asset.key] = set(upstream).union(*(lineage[key] for key in upstream))
+        self.lineage = lineage  # All that each asset is made from.
         if named := [*config.checks.block, *config.checks.skip]:
             require_warnings(named, [check for kind in kinds for check in kind.checks(config, "?")])
         self.checks = {
@@ -85,7 +86,9 @@ class Project:
     def inputs(self, node: Node) -> list[Node]:
         """The nodes whose every change calls for `node` to be built again."""
         asset = self.assets[node.asset]
-        keys = [node.partition] if node.partition else sorted(self.partitions) if asset.scope == "all" else []
+        keys: Sequence[str] = [node.partition] if node.partition else []
+        if asset.scope == "all":
+            keys = sorted(filter(asset.reads, self.partitions))
         return self._nodes(asset.upstream, keys)
 
     def training(self, node: Node) -> list[Node]:

@@ -66,6 +66,10 @@ def test_leakage(built, failure):
     add(built, [code(1, seed="one")[0], code(1, seed="two")[0], "only held out"])
     splits = {"train": "a.jsonl", "test": "b.jsonl"}
     built.configure(sources={name: {"path": name, "splits": splits} for name in ("one", "two")})
+    built.write("two/b.jsonl", ["held out here"])
+    detail = "2 found in 3 held-out documents of one; the copies are in the train split of one, two"
+    assert failure("selection", "no_leakage").detail == detail
+    built.write("two/a.jsonl", ["nothing shared"])
     assert failure("selection", "no_leakage").detail == "1 found in 3 held-out documents"
 
 

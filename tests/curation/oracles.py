@@ -1,6 +1,7 @@
 """Words, shingles and Jaccard similarity in plain Python."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from itertools import combinations
 
@@ -9,7 +10,7 @@ _WORD = re.compile(f"[{_UNSPACED}\U0001f300-\U0001f3fa\U0001f400-\U0001f64f]|[^\
 
 
 def runs(text, length):
-    words = _WORD.findall(text.lower())
+    words = _WORD.findall(unicodedata.normalize("NFKC", text).lower())
     return [tuple(words[start : start + length]) for start in range(len(words) - length + 1)]
 
 
@@ -21,12 +22,3 @@ def similarities(texts, length=5):
             holders[shingle].append(index)
     shared = Counter(pair for indices in holders.values() for pair in combinations(indices, 2))
     return {(a, b): count / (len(sets[a]) + len(sets[b]) - count) for (a, b), count in shared.items()}
-
-
-def components(count, pairs):
-    """A label for each index, equal for those that `pairs` connect."""
-    labels = list(range(count))
-    for a, b in pairs:
-        if labels[a] != labels[b]:
-            labels = [labels[a] if label == labels[b] else label for label in labels]
-    return labels

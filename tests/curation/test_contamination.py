@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import unicodedata
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -54,6 +55,37 @@ def test_it_agrees_with_sets_of_runs(workspace, select):
     assert select(texts[30:], decontaminate="evals.jsonl", decontaminate_words=5).keys() == expected
 
 
+@pytest.mark.parametrize("length", [8, 10, 12])
+def test_a_short_item_matches_only_whole(workspace, select, length):
+    item = WORDS[:length]
+    workspace.write("evals.jsonl", [" ".join(item), "seven words are too few to use"])
+    rows = [["Quiz.", *item, "Yes."], item[:-1], item[1:], ["So", "seven words are too few to use", "here"], item]
+    assert select(list(map(" ".join, rows)), decontaminate="evals.jsonl").keys() == {0, 4}
+
+
+def test_an_item_matches_in_any_normal_form(workspace, select):
+    item = "Quel été a été le plus chaud à Genève ?"
+    workspace.write("evals.jsonl", [unicodedata.normalize("NFD", item)])
+    assert select([item, "Autre chose."], decontaminate="evals.jsonl").keys() == {0}
+
+
+def test_each_hit_names_its_item_and_each_file_has_its_counts(workspace, select):
+    workspace.write("evals/a.jsonl", ["Too short.", {"question": QUESTION, "answer": "11"}, "Also short."])
+    workspace.write("more/a.jsonl", [ANSWER, QUESTION])
+    select([*ROWS, QUESTION], decontaminate=["evals", "more"])
+    assert workspace.column("SELECT duplicate_of FROM dropped ORDER BY id") == [
+        "evals/a.jsonl, row 2",
+        "more/a.jsonl, row 1",
+        "evals/a.jsonl, row 2",
+    ]
+    asset, manifest = workspace.project.assets["selection"], workspace.states()["selection[data]"].manifest
+    assert [tuple(row.values()) for row in asset.details(manifest)["evaluation files"]] == [
+        ("evals/a.jsonl", 3, 2, 2),
+        ("more/a.jsonl", 2, 0, 1),
+    ]
+    assert asset.summary([manifest]).endswith("2 of 5 evaluation items too short to use")
+
+
 def test_fields_can_be_chosen(workspace, select):
     workspace.write("evals/a.jsonl", [RECORD])
     assert select(ROWS, decontaminate=["evals/*.jsonl"], decontaminate_fields="choices.text") == {2: "contaminated"}
@@ -65,7 +97,7 @@ def test_an_edit_to_an_evaluation_file_outdates_the_selection_and_hashes_no_sign
     assert workspace.states()["selection[data]"].condition == "fresh"
     workspace.write("evals/a.jsonl", [ANSWER])
     assert workspace.states()["selection[data]"].reason == "settings changed: evaluation files"
-    assert work_done(workspace.build("selection")) == {"selection[data]": 4}
+    assert work_done(workspace.build("selection")) == {"selection[data]": 5}
     assert workspace.column("SELECT source_row FROM dropped JOIN documents USING (id)") == [2]
 
 
@@ -74,7 +106,7 @@ def test_an_edit_to_an_evaluation_file_outdates_the_selection_and_hashes_no_sign
     [
         (None, {}, "evals.jsonl does not exist"),
         (jsonl([RECORD]) + b"broken\n", {}, "evals.jsonl, row 2, cannot be read"),
-        ([{"question": "too short"}], {}, "has 13 words"),
+        ([{"question": "too short"}], {}, "has 8 words"),
         ([RECORD], {"decontaminate_fields": "prompt"}, "Its fields are: question, choices, label"),
         ([RECORD], {"decontaminate_fields": ["question", "choises"]}, "the field 'choises'"),
     ],
