@@ -1,5 +1,6 @@
 """Steps as a user writes them, and what follows from their results."""
 
+import base64
 import textwrap
 
 import pyarrow.parquet as pq
@@ -7,6 +8,7 @@ import pytest
 import xxhash
 from tokenizers import Tokenizer
 
+from data_assets.curation import step_units
 from tests.support.text import prose
 from tests.support.workspace import work_done
 
@@ -250,3 +252,29 @@ def test_show_gives_annotations_and_changes(project):
     shown = project.run("show", name).stdout
     places = [shown.index(part) for part in ("- four five", "+ FOUR FIVE!", "'words': 2", "dropped: liked_no_stars")]
     assert places == sorted(places)
+
+
+def test_a_steps_page_has_examples_and_a_histogram_of_each_number(project):
+    states = {name: outcome.state for name, outcome in project.build("selection").items()}
+    loud, size = (
+        dict(project.project.assets[f"steps/{name}"].plots(states[f"steps/{name}[a]"].manifest))
+        for name in ("loud", "size")
+    )
+    assert [(row["what"], row["text"]) for row in loud["examples"][:2]] == [
+        ("loud", "skip me"),
+        ("changed", "- one two\n+ ONE TWO!"),
+    ]
+    assert size.keys() == {"examples", "size.words", "size.stars"}
+    assert ">75%<" in base64.b64decode(size["size.words"].markdown.partition(",")[2][:-1]).decode()
+
+
+def test_a_document_that_is_dropped_with_no_reason_blocks(one_step, monkeypatch):
+    drops = step_units.drops
+    monkeypatch.setattr(step_units, "drops", lambda *given: drops(*given)[1:])
+    assert "rows_add_up" in failure(one_step("filter", "def step(text): return text == 'a'"))
+
+
+def test_a_step_that_drops_everything_warns(one_step):
+    workspace = one_step("filter", "def step(text): return False")
+    workspace.build("steps")
+    assert workspace.column("SELECT name FROM checks WHERE NOT passed") == ["keeps_documents"]

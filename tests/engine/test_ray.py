@@ -154,3 +154,20 @@ def test_a_node_with_another_version_fails_early(cluster, add_node, small):
     other = small.write("errors.py", module.read_text() + "# Another version.\n")
     add_node(mounts=shlex.join(["mount", "--bind", str(other), str(module)]))
     assert "has another version of data-assets" in refusal(start_build(cluster, small))
+
+
+@pytest.mark.slow
+def test_steps_run_on_nodes_and_on_gpus(cluster, add_node, small):
+    add_node(cpus=0, gpus=1)
+    source = "import os\ndef device(): return os.environ['CUDA_VISIBLE_DEVICES']\ndef loud(text): return text.upper()\n"
+    small.write("mine.py", source)
+    small.configure(steps={"loud": {"map": "mine.py:loud"}, "gpu": {"annotate": "mine.py:device", "gpus": 1}})
+    build = start_build(cluster, small, "--select", "selection")
+    errors = build.communicate(timeout=300)[1]
+    assert build.returncode == 0, errors
+    assert small.sql("SELECT DISTINCT gpu, text = upper(original_text) AS loud FROM kept") == [
+        {"gpu": "0", "loud": True}
+    ]
+
+    small.write("mine.py", source.replace("text.upper()", "os._exit(1)"))
+    assert "step loud was on document" in refusal(start_build(cluster, small, "--select", "steps"))
