@@ -10,6 +10,7 @@ from rich.text import Text
 from data_assets.cli.display import console, table
 from data_assets.config.project import Config, load_config
 from data_assets.config.quality import Checks
+from data_assets.curation.duplicates import Duplicates
 from data_assets.curation.selection import Selection
 from data_assets.curation.steps import Steps
 from data_assets.engine.build import Build
@@ -22,10 +23,9 @@ from data_assets.sources.discovery import discover
 from data_assets.sources.partitions import known_partitions
 from data_assets.sources.sampling import SampledRaw
 from data_assets.store.manifests import Manifest
-from data_assets.store.refs import Node
 from data_assets.terminal import printable
 
-_KINDS = [SampledRaw, Chunks, Steps, Selection]
+_KINDS = [SampledRaw, Chunks, Steps, Duplicates, Selection]
 _EXCERPT = 200
 
 
@@ -39,7 +39,7 @@ def print_sample(config_file: Path, partitions: Sequence[str], size: int) -> Non
         with Build(project, make_plan(project, project.nodes([], partitions))) as build:
             states = {outcome.node: outcome.state for outcome in build}
         for partition in project.partitions_named(partitions):
-            built = (states[Node(asset, partition)].manifest for asset in list(project.assets)[1:])
+            built = (states[node].manifest for node in project.nodes([], [partition])[1:] if node.partition)
             _print_funnel(project, [manifest for manifest in built if manifest])
     if failed := [f"{node}: {state.reason}" for node, state in states.items() if state.condition == "failed"]:
         raise UserError("\n".join(failed))

@@ -40,6 +40,7 @@ def test_a_sample_of_many_files_has_as_many_documents_as_were_asked_for(workspac
     for number, text in enumerate(prose(30)):
         workspace.write(f"a/{number}.md", text)
     workspace.configure(sources={"a": {"path": "a", "files": "*.md"}}, steps={"no": {"where": "false"}})
+    workspace.configure(selection={"dedup": "exact", "dedup_scope": "all"})
     assert re.search(r"^no +0 +0 bytes +12", workspace.run("build", "--sample", "12").stdout, re.MULTILINE)
 
 
