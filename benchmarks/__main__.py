@@ -14,6 +14,7 @@ MODULES = (
     "entropy",
     "curation",
     "loading",
+    "streaming",
     "cluster",
     "dagster_runs",
 )

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from data_assets.curation.drop import Drop
 
@@ -31,11 +31,25 @@ def build(
     return run_build(Path(config), assets, keys, retrain=retrain)
 
 
-def open_store(location: str | os.PathLike[str] = "data_assets.yaml") -> StoreReader:
-    """Open a built store for reading, given its config file or its folder."""
+def open_store(
+    location: str | os.PathLike[str] = "data_assets.yaml",
+    *,
+    release: str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_gb: float = 20,
+    storage_options: Mapping[str, Any] | None = None,
+) -> StoreReader:
+    """Open a store for reading, given its config file, its folder, or the URL that a release was pushed to.
+
+    The cache is for a URL. Its default is `~/.cache/data_assets`, and the processes of a machine share it.
+    """
     from data_assets import graph
     from data_assets.loading.reader import StoreReader
-    from data_assets.store.layout import built_store
+    from data_assets.store.layout import readable_store
 
-    store, config_file = built_store(Path(location))
+    if isinstance(location, str) and "://" in location:
+        from data_assets.store.remote import open_remote
+
+        return StoreReader(open_remote(location, release, cache_dir, cache_gb, storage_options), graph.views)
+    store, config_file = readable_store(Path(location), release)
     return StoreReader(store, graph.views, partial(graph.changes_since, config_file) if config_file else None)

@@ -19,7 +19,11 @@ _BORDER = "│"  # Between pieces, where there is no colour.
 def print_document(store: Store, name: str, limit: int | None) -> None:
     chunks, document = find_document(store, name)
     document, dropped, cut = replace(document, limit=limit), False, False
-    for kind in (kind for kind in KINDS if "show" in vars(kind)):
+    kinds = [kind for kind in KINDS if "show" in vars(kind)]
+    if document.columns["text"] is None:
+        _print_fields([("id", document.id), ("text", "not pushed, since the document was dropped")])
+        document, kinds = replace(document, text=""), [kind for kind in kinds if kind.kind != chunks.asset]
+    for kind in kinds:
         for asset, lineage, index in lineages(store, kind.kind, chunks, document):
             if not lineage or not (section := kind.show(store, lineage, replace(document, chunk=index))):
                 _print_fields([] if dropped else [(asset, "outdated: run `data-assets build`")])

@@ -53,9 +53,10 @@ config_option = click.option(
     type=click.Path(path_type=Path),
     default="data_assets.yaml",
     metavar="FILE",
-    help="The project's config.  [default: ./data_assets.yaml]",
+    help="The project's config or, to read only, a store's folder.  [default: ./data_assets.yaml]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+release_option = click.option("--release", metavar="NAME", help="Read this release, and not what is served now.")
 
 
 _NEXT = ("status", 'sql "SELECT partition, count(*), sum(length) FROM shards GROUP BY ALL"', "ui")
@@ -138,16 +139,23 @@ def build(
 @json_option
 def status(config_file: Path, as_json: bool) -> None:
     """Show what is fresh, what is outdated or failed, and why."""
-    from data_assets.cli.status import print_status, status_records
+    from data_assets.cli.status import print_status, print_stored, status_records, stored_records
     from data_assets.engine.plan import make_plan
     from data_assets.graph import open_project
+    from data_assets.store.layout import readable_store
 
+    if config_file.is_dir():
+        store, config = readable_store(config_file)
+        if not config:
+            return click.echo(json.dumps(stored_records(store), indent=2)) if as_json else print_stored(store)
+        config_file = config
     project = open_project(config_file)
     plan = make_plan(project, project.nodes())
     if as_json:
         click.echo(json.dumps(status_records(project, plan), indent=2))
     else:
         print_status(project, plan)
+    return None
 
 
 @cli.command()
@@ -155,7 +163,8 @@ def status(config_file: Path, as_json: bool) -> None:
 @config_option
 @json_option
 @click.option("--failed", is_flag=True, help="Read the latest builds even where they failed a blocking check.")
-def sql(query: str, config_file: Path, as_json: bool, failed: bool) -> None:
+@release_option
+def sql(query: str, config_file: Path, as_json: bool, failed: bool, release: str | None) -> None:
     """Query the store with DuckDB.
 
     SHOW TABLES lists the views.
@@ -163,7 +172,7 @@ def sql(query: str, config_file: Path, as_json: bool, failed: bool) -> None:
     from data_assets import open_store
     from data_assets.cli.display import print_json, print_table
 
-    (print_json if as_json else print_table)(open_store(config_file).sql(query, failed=failed))
+    (print_json if as_json else print_table)(open_store(config_file, release=release).sql(query, failed=failed))
 
 
 _SHOWN_BYTES = 1500
@@ -173,15 +182,16 @@ _SHOWN_BYTES = 1500
 @click.argument("document_id", metavar="ID")
 @config_option
 @click.option("--all", "whole", is_flag=True, help=f"Print all of the text, not its first {_SHOWN_BYTES:,} bytes.")
-def show(document_id: str, config_file: Path, whole: bool) -> None:
+@release_option
+def show(document_id: str, config_file: Path, whole: bool, release: str | None) -> None:
     """Trace one document to its source, and print its tokens and patches.
 
     A source file's path stands for its first document.
     """
     from data_assets.cli.document import print_document
-    from data_assets.store.layout import built_store
+    from data_assets.store.layout import readable_store
 
-    print_document(built_store(config_file)[0], document_id.strip(), None if whole else _SHOWN_BYTES)
+    print_document(readable_store(config_file, release)[0], document_id.strip(), None if whole else _SHOWN_BYTES)
 
 
 @cli.command()
@@ -195,6 +205,7 @@ def show(document_id: str, config_file: Path, whole: bool) -> None:
     "--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: train; for parquet, all]"
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For the order of the documents.")
+@release_option
 def export(
     format_name: str,
     location: str,
@@ -204,6 +215,7 @@ def export(
     partitions: tuple[str, ...],
     splits: tuple[str, ...],
     seed: int,
+    release: str | None,
 ) -> None:
     """Write the data for another trainer: megatron, nanotron, blt or parquet.
 
@@ -215,9 +227,9 @@ def export(
     from data_assets.cli.display import console
     from data_assets.exports import exporter
     from data_assets.graph import changes_since
-    from data_assets.store.layout import built_store
+    from data_assets.store.layout import readable_store
 
-    (store, config), log = built_store(config_file), console(stderr=True)
+    (store, config), log = readable_store(config_file, release), console(stderr=True)
     with Progress(console=log, transient=True, disable=not log.is_terminal) as bars:
         bar = bars.add_task("exporting", total=None)
         done = exporter.export(
@@ -241,6 +253,84 @@ def export(
 
 
 @cli.command()
+@click.argument("name", required=False)
+@config_option
+@click.option("--delete", is_flag=True, help="Delete the release, so that `gc` may take its files.")
+def release(name: str | None, config_file: Path, delete: bool) -> None:
+    """Give what is served now a name that never moves, or list the releases."""
+    from data_assets.cli.releases import print_releases
+    from data_assets.store.layout import built_store
+
+    store, config = built_store(config_file)
+    if name is None:
+        if delete:
+            raise UserError("name the release to delete")
+        print_releases(store)
+    elif delete:
+        with store.lock("releases"):
+            store.releases.delete(name)
+        click.echo(f"Deleted release {name}. Its files stay until `data-assets gc`.")
+    elif config:
+        from data_assets.graph import open_project
+        from data_assets.releases.creation import create_release
+
+        assets = {node.asset for node in create_release(open_project(config), name).served}
+        click.echo(f"Released {name}: {', '.join(sorted(assets))}.")
+    else:
+        raise UserError("a release records the config that made it, so give that as -c.")
+
+
+@cli.command()
+@click.argument("before", metavar="A")
+@click.argument("after", metavar="[B]", required=False)
+@config_option
+@json_option
+def diff(before: str, after: str | None, config_file: Path, as_json: bool) -> None:
+    """Compare release A with release B, or with what is served now."""
+    from dataclasses import asdict
+
+    from data_assets.cli.releases import print_differences
+    from data_assets.graph import views
+    from data_assets.releases.comparison import compare
+    from data_assets.store.layout import built_store
+
+    store, _ = built_store(config_file)
+    differences = compare(store.at(before), store.at(after), views())
+    if as_json:
+        click.echo(json.dumps(list(map(asdict, differences)), indent=2))
+    else:
+        print_differences(differences)
+
+
+@cli.command()
+@click.argument("name")
+@click.argument("destination", metavar="DEST")
+@config_option
+@click.option(
+    "--select", "assets", multiple=True, metavar="ASSET", help="Only this asset and what it is read with; repeatable."
+)
+def push(name: str, destination: str, config_file: Path, assets: tuple[str, ...]) -> None:
+    """Copy a release to a folder or a URL such as s3://bucket/path, as a read-only store.
+
+    Downloads, and text from before a `map` step, stay behind. What is there already is skipped.
+    """
+    from rich.progress import Progress
+
+    from data_assets.cli.display import console
+    from data_assets.releases import push as pushing
+    from data_assets.store.layout import built_store
+
+    store, errors = built_store(config_file)[0], console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bars:
+        bar = bars.add_task("pushing", total=None)
+        done = pushing.push(
+            store, name, destination, assets, progress=lambda n, of: bars.update(bar, completed=n, total=of)
+        )
+    sizes = f"Sent {decimal(done.sent)}; {decimal(done.skipped)} was there already."
+    click.echo(printable(f"Pushed {name} to {done.location}: {', '.join(done.assets)}. {sizes}"))
+
+
+@cli.command()
 @config_option
 def verify(config_file: Path) -> None:
     """Hash every file again, and have the next build redo what is damaged."""
@@ -255,7 +345,10 @@ def verify(config_file: Path) -> None:
         bar = bars.add_task("hashing")
         hashed, damage = maintenance.verify(store, lambda done, total: bars.update(bar, completed=done, total=total))
     for each in damage:
-        if each.is_fitted:
+        if each.release:
+            remedy = "push it again" if store.is_copy else "restore it from a backup and verify again"
+            advice = f"of release {each.release}; {remedy}"
+        elif each.is_fitted:
             advice = "restore it from a backup and verify again; a build never refits it unasked"
         else:
             advice = (
@@ -263,7 +356,7 @@ def verify(config_file: Path) -> None:
                 if each.is_latest
                 else "of an earlier version, which no build makes again"
             )
-        click.echo(printable(f"{each.node} {each.problem}: {each.path} ({advice})"))
+        click.echo(printable(f"{each.node or 'file'} {each.problem}: {each.path} ({advice})"))
     if damage:
         raise UserError(f"{len(damage):,} of the store's files are missing or altered.")
     click.echo(f"All {hashed:,} files are intact.")

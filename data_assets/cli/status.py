@@ -12,6 +12,7 @@ from data_assets.cli.display import console, table
 from data_assets.engine.checks import explain
 from data_assets.engine.plan import Plan, State, causes, kept_fit_note, leftovers, moved_on
 from data_assets.engine.project import Project
+from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.refs import Node
 from data_assets.terminal import printable
@@ -94,16 +95,55 @@ def status_records(project: Project, plan: Plan) -> list[dict[str, Any]]:
     for node, state in plan.states.items():
         record: dict[str, Any] = node._asdict() | {"state": state.condition, "reason": state.reason}
         if manifest := state.manifest:
-            record |= {
-                "data_version": manifest.data_version,
-                "size": project.store.manifests.stored_bytes(manifest),
-                "counts": manifest.counts,
-                "report": manifest.report,
-                "checks": {verdict.name: verdict.passed for verdict in manifest.verdicts},
-                "data_moved_on": moved_on(project, manifest, stale),
-            }
+            record |= _facts(project.store, manifest) | {"data_moved_on": moved_on(project, manifest, stale)}
         records.append(record)
     return records
+
+
+def _facts(store: Store, manifest: Manifest) -> dict[str, Any]:
+    return {
+        "data_version": manifest.data_version,
+        "size": store.manifests.stored_bytes(manifest),
+        "counts": manifest.counts,
+        "report": manifest.report,
+        "checks": {verdict.name: verdict.passed for verdict in manifest.verdicts},
+    }
+
+
+def stored_records(store: Store) -> list[dict[str, Any]]:
+    """With no config, nothing is known to be fresh: an asset is served, or its last build failed."""
+    records = []
+    for node, ref in store.refs.all().items():
+        if ref.latest or ref.failure:
+            failed = ref.failure or ref.latest != ref.current
+            reason = ref.failure.message if ref.failure else "its last build failed a check" * bool(failed)
+            facts = _facts(store, store.manifests.read(ref.current)) if ref.current else {}
+            records.append(node._asdict() | {"state": "failed" if failed else "served", "reason": reason} | facts)
+    return records
+
+
+def print_stored(store: Store) -> None:
+    by_asset, rows, lines = defaultdict(list), [], []
+    for record in stored_records(store):
+        by_asset[record["asset"]].append(record)
+        if record["reason"]:
+            lines.append(state_line(Node(record["asset"], record["partition"]), State("failed", record["reason"])))
+    for asset, records in by_asset.items():
+        states = Counter(record["state"] for record in records)
+        counts = sum((Counter(record.get("counts")) for record in records), Counter[str]())
+        verdicts = [passed for record in records for passed in record.get("checks", {}).values()]
+        rows.append(
+            [
+                asset,
+                ", ".join(f"{n} {word}" if records[0]["partition"] else word for word, n in states.items()),
+                ", ".join(f"{counts[name]:,} {name}" for name in ("documents", "tokens", "patches") if counts[name]),
+                decimal(sum(record.get("size", 0) for record in records)),
+                f"{sum(verdicts)}/{len(verdicts)}" if verdicts else "",
+            ]
+        )
+    note = f"This is release {store.release.name}." if store.release else "Only the config tells what is outdated."
+    listed = table(["asset", "state", "holds", "size", "checks"], rows, numeric=["size", "checks"])
+    console().print(listed, "", *lines, note, sep="\n")
 
 
 def print_status(project: Project, plan: Plan) -> None:

@@ -12,6 +12,7 @@ import yaml
 
 from data_assets.errors import UserError
 from data_assets.exports.job import TOKENIZER_FOLDER, ExportJob, Usage, copy_tokenizer, tokenizer_of
+from data_assets.exports.provenance import provenance
 from data_assets.loading.snapshot import documents_in
 from data_assets.machine import usable_cores
 from data_assets.store import tables
@@ -114,5 +115,7 @@ def _card(job: ExportJob, added: pa.Schema) -> str:
             *(f"| `{name}` | what the step of that name returned |" for name in added.names),
             f"| `input_ids` | its ids from `{TOKENIZER_FOLDER}/` ({tokenizer.report['summary']}), with "
             "only the special tokens that the tokenizer adds itself |\n",
+            *provenance(job.snapshot),
+            "",
         ]
     )

@@ -54,6 +54,7 @@ def covers(store: Store, asset: str, base: str, partitions: Sequence[str] | None
 
 def tokenizer_name(store: Store, name: str | None) -> str:
     """The one named, the only one, or the one with the default name."""
+    store.require_pushed("tokenizer")
     refs = store.refs.all("tokenizer")
     built = [node.asset.partition("/")[2] for node, ref in refs.items() if ref.current]
     if not built:

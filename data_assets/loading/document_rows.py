@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from data_assets.loading.documents import Column, open_tokens
+from data_assets.loading.documents import open_tokens
 from data_assets.loading.samples import IGNORED, Order, Samples
 from data_assets.loading.shuffling import Integers, Pieces, permutation, shuffle_key
 from data_assets.loading.snapshot import Snapshot
@@ -23,7 +23,7 @@ class DocumentRows(Samples):
     def __init__(
         self, snapshot: Snapshot, order: Order, *, max_length: int, padding: str, truncation: bool, group_size: int
     ) -> None:
-        self._tokens = tokens = open_tokens(snapshot, order.split)
+        self._tokens = tokens = open_tokens(snapshot, order.split, order.documents)
         self._max_length, self._fixed, self._group = max_length, padding == "max_length", group_size
         # A row that continues a document repeats the token before it, since a row's first token is never a target.
         rows = np.int32(1) if truncation else np.maximum(1, -((1 - tokens.lengths) // (max_length - 1)))
@@ -32,7 +32,7 @@ class DocumentRows(Samples):
         self._columns = {"input_ids": (tokens.column, tokens.pad_id)}
         if snapshot.has("structure"):
             for name in ("ast_types", "ast_depths"):
-                self._columns[name] = Column(tokens.documents, "structure", name), 0
+                self._columns[name] = tokens.documents.column("structure", name), 0
         self._block, self._pieces = range(0), np.empty((0, 3), np.int64)
 
     def read(self, first: int, count: int, rows: int) -> dict[str, Any]:

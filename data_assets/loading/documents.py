@@ -4,8 +4,11 @@ One Numba call copies pieces of documents out of many files. It cannot take a ch
 given their addresses, and checks every read against the sizes beside them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +28,7 @@ from data_assets.tokenization.report import TokenizerReport
 
 DAMAGED = -1
 MOST_MAPPED = 8192  # Files, for each column. Linux lets a process have 65,530 mappings.
+_EXPECTED = 128  # Files that are announced at a time.
 
 
 class Frame(NamedTuple):
@@ -35,24 +39,39 @@ class Frame(NamedTuple):
     tail: int = 0
 
 
+class FileSizes(NamedTuple):
+    """How much each document has, in any unit, a file at a time."""
+
+    totals: Integers
+    of: Callable[[int], NDArray[np.int32]]
+
+
 class Documents:
     """Those of one split, numbered by partition, file and row. Assets of other kinds have the same rows as `kind`."""
 
     def __init__(self, snapshot: Snapshot, kind: str, split: str) -> None:
         require_split(snapshot, kind, split)
-        self.snapshot = snapshot
+        self.snapshot, self.kind, self.split = snapshot, kind, split
         self.partitions: dict[str, range] = {}
         self._files: list[tuple[int, int]] = []  # The index of a manifest, and of a part in it.
-        rows, starts = [], [0]
+        starts = [0]
         for which, manifest in enumerate(snapshot.of(kind)):
             first = starts[-1]
             for index, part in enumerate(manifest.parts):
                 if count := documents_in(part, split):
-                    rows.append(rows_in(split, part, snapshot.path(part, kind)))
                     starts.append(starts[-1] + count)
                     self._files.append((which, index))
             self.partitions[str(manifest.partition)] = range(first, starts[-1])
-        self.rows, self.file_starts = np.concatenate(rows), np.array(starts)
+        self.rows, self.file_starts, self.own_parts = np.zeros(starts[-1], np.int32), np.array(starts), self.parts(kind)
+        self._open()
+
+    def _open(self) -> None:
+        self.snapshot.store.objects.require([part.files[self.kind] for part in self.own_parts])
+        for file in range(len(self._files)):
+            self.rows_of(file)[:] = self._read_rows(file)
+
+    def _read_rows(self, file: int) -> NDArray[np.int32]:
+        return rows_in(self.split, self.own_parts[file], self.snapshot.path(self.own_parts[file], self.kind))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -61,9 +80,35 @@ class Documents:
         manifests = self.snapshot.of(kind)
         return [manifests[which].parts[index] for which, index in self._files]
 
+    def files_of(self, numbers: range) -> range:
+        return range(*self.file_starts.searchsorted([numbers.start, numbers.stop]).tolist())
+
+    def rows_of(self, file: int) -> NDArray[np.int32]:
+        return self.rows[self.file_starts[file] : self.file_starts[file + 1]]
+
     def locate(self, document: int) -> tuple[int, int]:
         """Its file and row."""
         return int(self.file_starts.searchsorted(document, "right")) - 1, int(self.rows[document])
+
+    def column(self, kind: str, name: str, frame: Frame = Frame()) -> "Column":  # noqa: B008
+        return Column(self, kind, name, frame)
+
+    def expect(self, files: Sequence[int]) -> None:
+        """These files will soon be opened."""
+
+    def each_file(self, values_of: Callable[[int], NDArray[np.int32]]) -> NDArray[np.int32]:
+        """A value for each document."""
+        values, files = np.empty(len(self), np.int32), range(len(self._files))
+        for file, (start, stop) in enumerate(pairwise(self.file_starts.tolist())):
+            if not file % _EXPECTED:
+                self.expect(files[file : file + 2 * _EXPECTED])
+            values[start:stop] = values_of(file)
+        return values
+
+    def by_file(self, sizes: NDArray[np.int32]) -> FileSizes:
+        starts = self.file_starts.tolist()
+        totals = np.array([sizes[start:stop].sum(dtype=np.int64) for start, stop in pairwise(starts)])
+        return FileSizes(totals, lambda file: sizes[starts[file] : starts[file + 1]])
 
 
 @dataclass(frozen=True)
@@ -76,35 +121,42 @@ class MappedFile:
 class Column:
     """One list or text column. Files are mapped as they are needed, and the oldest mappings are let go."""
 
-    def __init__(self, documents: Documents, kind: str, name: str, frame: Frame = Frame()) -> None:  # noqa: B008
-        self._documents, self._name, self._frame = documents, name, frame
-        self._paths = [documents.snapshot.path(part, kind) for part in documents.parts(kind)]
+    def __init__(self, documents: Documents, kind: str, name: str, frame: Frame) -> None:
+        self._documents, self._kind, self._name, self._frame = documents, kind, name, frame
+        self._parts = documents.parts(kind)
         self._mapped: dict[int, MappedFile] = {}
-        self._addresses = np.zeros((len(self._paths), 5), np.int64)
+        self._starts, self._addresses = documents.file_starts, np.zeros((len(self._parts), 5), np.int64)
+        self._require_files()
+
+    def _require_files(self) -> None:
+        self._documents.snapshot.store.objects.require([part.files[self._kind] for part in self._parts])
+
+    def _path(self, file: int) -> Path:
+        return self._documents.snapshot.path(self._parts[file], self._kind)
 
     def file(self, index: int) -> MappedFile:
         if index not in self._mapped:
             if len(self._mapped) >= MOST_MAPPED:
                 self._addresses[oldest := next(iter(self._mapped))] = 0
                 del self._mapped[oldest]
-            batch = tables.map_arrow(self._paths[index])
+            batch = tables.map_arrow(self._path(index))
             mapped = self._mapped[index] = MappedFile(batch, *tables.ragged(batch[self._name]))
             self._addresses[index] = addresses_of(mapped.values, mapped.offsets)
         return self._mapped[index]
 
-    def files(self) -> Iterator[tuple[slice, MappedFile, NDArray[np.int32]]]:
-        """Each file, with its documents' numbers and rows."""
-        starts = self._documents.file_starts.tolist()
-        for index in range(len(self._paths)):
-            numbers = slice(starts[index], starts[index + 1])
-            yield numbers, self.file(index), self._documents.rows[numbers]
+    def layout(self, file: int) -> tuple[NDArray[np.int32], int]:
+        """Where each row's values start, and the bytes of a value."""
+        return (mapped := self.file(file)).offsets, mapped.values.itemsize
+
+    def last_values(self, file: int) -> NDArray[Any]:
+        return (mapped := self.file(file)).values[mapped.offsets[1:] - 1]
+
+    def lengths_in(self, file: int) -> NDArray[np.int32]:
+        """How many values each document has stored."""
+        return np.diff(self.layout(file)[0])[self._documents.rows_of(file)]
 
     def lengths(self) -> NDArray[np.int32]:
-        """How many values each document has stored."""
-        lengths = np.empty(len(self._documents), np.int32)
-        for numbers, mapped, rows in self.files():
-            lengths[numbers] = np.diff(mapped.offsets)[rows]
-        return lengths
+        return self._documents.each_file(self.lengths_in)
 
     def stored(self, document: int) -> NDArray[Any]:
         file, row = self._documents.locate(document)
@@ -113,54 +165,77 @@ class Column:
 
     def read(self, pieces: Pieces) -> NDArray[np.int32]:
         """The pieces' values, framed, end to end."""
-        values = np.empty(size_of(pieces), np.int32)
-        documents, piece, at = self._documents, 0, 0
+        values, rows, piece, at = np.empty(size_of(pieces), np.int32), self._documents.rows, 0, 0
         while True:
-            piece, at, file = gather(
-                pieces, piece, documents.file_starts, documents.rows, self._addresses, *self._frame, values, at
-            )
+            piece, at, _ = gather(pieces, piece, self._starts, rows, self._addresses, *self._frame, values, at)
             if piece == len(pieces):
                 return values
             if at == DAMAGED:
-                raise UserError(f"{self._paths[file]} is damaged. Run `data-assets verify`, then `data-assets build`.")
-            self.file(file)
+                path = self._path(self._documents.locate(pieces[piece, 0])[0])
+                raise UserError(f"{path} is damaged. Run `data-assets verify`, then `data-assets build`.")
+            self._load(pieces.item(piece, 0))
+
+    def _load(self, document: int) -> None:
+        self.file(self._documents.locate(document)[0])
 
 
 @dataclass(frozen=True)
 class Tokens:
+    """Documents as they are served: between BOS and EOS, or ended with the end-of-text id if there is one."""
+
     documents: Documents
     column: Column
-    lengths: NDArray[np.int32]
     pad_id: int
+    eos_id: int | None = None
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int32]:
+        return self.documents.each_file(self._lengths_in)
+
+    @property
+    def by_file(self) -> FileSizes:
+        """The totals are the manifests', so only a shard in which some documents are ended and some not is opened."""
+        documents, parts = self.documents, self.documents.own_parts
+        count, added = "tokens" if documents.kind == "shards" else "bytes", list(map(self._added, parts))
+        documents.expect([file for file, each in enumerate(added) if each is None][: 2 * _EXPECTED])
+        totals = [
+            self._lengths_in(file).sum(dtype=np.int64)
+            if each is None
+            else part.counts[f"{count}:{documents.split}"] + each * documents_in(part, documents.split)
+            for file, (part, each) in enumerate(zip(parts, added, strict=True))
+        ]
+        return FileSizes(np.array(totals, np.int64), self._lengths_in)
+
+    def _added(self, part: Part) -> int | None:
+        """How many tokens each document gains, if all gain the same."""
+        if self.documents.kind != "shards":
+            return 2
+        return 0 if self.eos_id is None else {0: 1, part.documents: 0}.get(part.counts["ended"])
+
+    def _lengths_in(self, file: int) -> NDArray[np.int32]:
+        lengths = self.column.lengths_in(file)
+        if (added := self._added(self.documents.own_parts[file])) is not None:
+            return lengths + np.int32(added)
+        lengths += (lengths == 0) | (self.column.last_values(file)[self.documents.rows_of(file)] != self.eos_id)
+        return lengths
 
 
 def byte_column(documents: Documents) -> Column:
-    return Column(documents, "byte_shards", "text", Frame(BOS, BYTE_OFFSET, EOS))
+    return documents.column("byte_shards", "text", Frame(BOS, BYTE_OFFSET, EOS))
 
 
-def open_tokens(snapshot: Snapshot, split: str) -> Tokens:
+def open_tokens(
+    snapshot: Snapshot, split: str, open_documents: Callable[[Snapshot, str, str], Documents] = Documents
+) -> Tokens:
     if not snapshot.has("shards"):
-        documents = Documents(snapshot, "byte_shards", split)
-        column = byte_column(documents)
-        return Tokens(documents, column, column.lengths() + np.int32(2), PAD)
+        documents = open_documents(snapshot, "byte_shards", split)
+        return Tokens(documents, byte_column(documents), PAD)
 
     report = input_of(snapshot.store, snapshot.of("shards")[0], "tokenizer").typed_report(TokenizerReport)
     eos_id, pad_id = report.eos_id, report.pad_id
-    documents = Documents(snapshot, "shards", split)
-    column = Column(documents, "shards", "input_ids", Frame(tail=eos_id or 0))
-    lengths = column.lengths()
-    if eos_id is not None:
-        _count_end_of_text(documents, column, lengths, eos_id)
-    return Tokens(documents, column, lengths, (eos_id or 0) if pad_id is None else pad_id)
-
-
-def _count_end_of_text(documents: Documents, column: Column, lengths: NDArray[np.int32], eos_id: int) -> None:
-    """Lengthen the documents that do not end in one. Only a shard that holds both kinds is looked into."""
-    for part, (numbers, mapped, rows) in zip(documents.parts("shards"), column.files(), strict=True):
-        if part.counts["ended"] == 0:
-            lengths[numbers] += 1
-        elif part.counts["ended"] < part.counts["documents"]:
-            lengths[numbers] += (lengths[numbers] == 0) | (mapped.values[mapped.offsets[rows + 1] - 1] != eos_id)
+    documents = open_documents(snapshot, "shards", split)
+    column = documents.column("shards", "input_ids", Frame(tail=eos_id or 0))
+    return Tokens(documents, column, (eos_id or 0) if pad_id is None else pad_id, eos_id)
 
 
 def addresses_of(values: NDArray[Any], offsets: NDArray[np.int32]) -> tuple[int, ...]:

@@ -35,7 +35,7 @@ def outdated(
     store: Store, changes: Changes | None, manifests: Sequence[Manifest], *, whole: bool = False
 ) -> str | None:
     """One message on one asset's manifests, or None if they are fresh. With `whole`, no partition may be missing."""
-    if not manifests:
+    if not manifests or store.release:
         return None
     # An asset with no partition is as fresh as the partitions that it was made from.
     across = [store.manifests.read(id_) for m in manifests for name, id_ in m.recipe.inputs.items() if "[" in name]

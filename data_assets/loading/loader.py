@@ -7,6 +7,7 @@ steps in turn, which is the order in which a `DataLoader` collects them. So one 
 import warnings
 import weakref
 from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -19,6 +20,7 @@ from data_assets.errors import UserError
 from data_assets.loading.choices import whole_number
 from data_assets.loading.distributed import Sharding, called_by_accelerate, require_same_order, require_single_sharding
 from data_assets.loading.freshness import OutdatedWarning
+from data_assets.loading.lanes import Lanes
 from data_assets.loading.samples import Order, Samples
 from data_assets.loading.snapshot import Snapshot, input_of, load_tokenizer, reopen_snapshot
 from data_assets.loading.state import CONTINUED, RESHUFFLED, Consumer, SharedState, State, read_state
@@ -74,7 +76,7 @@ class Loader(IterableDataset[Batch]):
         settings: dict[str, Any],
     ) -> None:
         self._snapshot, self._partitions, self._make_samples = snapshot, partitions, make_samples
-        self._order, self._sharding = order, sharding
+        self._store, self._order, self._sharding = snapshot.store, order, sharding
         self._start = self._first_state(settings)
         self._earlier_start = self._origin = self._start  # The origin is the start of the pass under way.
         self._cursor: _Cursor | None = None  # Of the pass that was last begun or read.
@@ -152,7 +154,14 @@ class Loader(IterableDataset[Batch]):
             position = self._origin.sample + int(batches_consumed) * self._sharding.step
         position = max(self._reach(position), self._origin.sample)
         bookmarks = self._samples.bookmarks(self._offset(self._origin) + position)
-        state = msgspec.structs.replace(self._origin, sample=position, bookmarks=bookmarks, worker=self._worker())
+        release = self._snapshot.store.release
+        state = msgspec.structs.replace(
+            self._origin,
+            sample=position,
+            bookmarks=bookmarks,
+            worker=self._worker(),
+            release=release.name if release else msgspec.UNSET,
+        )
         result: dict[str, Any] = msgspec.to_builtins(state)
         return result
 
@@ -197,7 +206,13 @@ class Loader(IterableDataset[Batch]):
         return read_state(given, self._start.settings)
 
     def _reopen(self, start: State) -> Snapshot:
-        return reopen_snapshot(self._snapshot.store, start.asset, self._partitions, start.snapshot)
+        if start.release:
+            with suppress(UserError):  # It may have been deleted, and its data still be there.
+                return reopen_snapshot(self._store.at(start.release), start.asset, self._partitions, start.snapshot)
+        try:
+            return reopen_snapshot(self._store, start.asset, self._partitions, start.snapshot)
+        except UserError as error:
+            raise UserError(f"{error}{f' It was release {start.release}.' if start.release else ''}") from None
 
     @property
     def _samples(self) -> Samples:
@@ -266,24 +281,35 @@ class Loader(IterableDataset[Batch]):
     def _reach(self, stop: int) -> int:
         return stop if self._sharding.epochs is None else self._samples.reach(stop, self._sharding.epochs)
 
+    def _read(self, samples: Samples, offset: int, position: int) -> Batch | None:
+        """This rank's batch of the step at `position`."""
+        sharding, size = self._sharding, self._sharding.batch_size
+        if isinstance(samples, Lanes):
+            count = self._reach(position + sharding.step) - position
+            batch, ids = samples.share(offset + position, count, size, sharding.rank, sharding.world_size)
+        else:
+            first = position + sharding.rank * size
+            if not (count := max(0, self._reach(first + size) - first)) and not samples.batched:
+                return None
+            batch = samples.read(offset + first, count, size)
+            ids = samples.partition_ids(offset + first, count) if self._order.partition_ids else np.empty(0, np.int64)
+        if self._order.partition_ids:
+            batch["partition_ids"] = np.pad(ids, (0, size - len(ids)), constant_values=-1)
+        return batch
+
     def _batches(self, origin: State, cursor: _Cursor, stride: int) -> Iterator[Batch]:
-        size, offset = self._sharding.batch_size, self._sharding.rank * self._sharding.batch_size
         while True:
             if origin is not self._origin:
                 raise UserError("the loader was moved to another state or epoch during this pass. Start a new one.")
             self._cursor, position = cursor, cursor.position
-            samples, first = self._samples, position + offset
+            samples = self._samples
             if cursor.batches == 1:  # Not sooner, since one rank alone may look at a batch.
                 self._compare_ranks("pass", epoch=origin.epoch, sample=origin.sample, snapshot=origin.snapshot)
             if self._reach(position + 1) <= position:
                 cursor.has_ended = True
                 self._shared.mark_end()
                 return
-            count = max(0, self._reach(first + size) - first)
-            batch = samples.read(self._offset(origin) + first, count, size) if count or samples.batched else None
-            if batch and self._order.partition_ids:
-                batch["partition_ids"] = ids = np.full(size, -1, np.int64)
-                ids[:count] = samples.partition_ids(self._offset(origin) + first, count)
+            batch = self._read(samples, self._offset(origin), position)
             cursor.position, cursor.batches = position + stride, cursor.batches + 1
             if batch:
                 yield {name: torch.from_numpy(array) for name, array in batch.items()} if samples.batched else batch

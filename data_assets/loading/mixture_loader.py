@@ -7,6 +7,7 @@ import msgspec
 
 from data_assets.errors import UserError
 from data_assets.loading.distributed import Sharding
+from data_assets.loading.lanes import LaneMixture
 from data_assets.loading.loader import Loader
 from data_assets.loading.mixture_windows import MixtureWindows
 from data_assets.loading.phases import MixtureSnapshot, resume_mixture
@@ -18,7 +19,7 @@ from data_assets.loading.state import PHASED, State
 class MixtureLoader(Loader):
     def __init__(self, snapshot: MixtureSnapshot, order: Order, sharding: Sharding, settings: dict[str, Any]) -> None:
         self._wanted = snapshot
-        super().__init__(snapshot, None, MixtureWindows, order, sharding, settings)
+        super().__init__(snapshot, None, LaneMixture if order.in_blocks else MixtureWindows, order, sharding, settings)
 
     def _first_state(self, settings: dict[str, Any]) -> State:
         return State(PHASED, settings, str(self._wanted.mixture.asset), self._wanted.name, phases=self._wanted.phases)

@@ -23,9 +23,9 @@ from data_assets.mixtures.schedule import Schedule
 class MixtureWindows(Samples):
     def __init__(self, snapshot: Snapshot, order: Order) -> None:
         assert isinstance(snapshot, MixtureSnapshot)
-        self.tokens, self._phases = open_tokens(snapshot, order.split), snapshot.phases
         every = replace(order, weights=dict.fromkeys(snapshot.available, 1.0))
-        super().__init__(self.tokens.documents, self.tokens.lengths, every)
+        self.tokens, self._phases = open_tokens(snapshot, order.split, every.documents), snapshot.phases
+        super().__init__(self.tokens.documents, self.tokens.by_file, every)
         self.stream_of = dict(zip(self.partitions, self.streams, strict=True))
         self.partitions = list(snapshot.available)
         self._ids = {name: index for index, name in enumerate(self.partitions)}
@@ -66,11 +66,17 @@ class MixtureWindows(Samples):
 
     def _runs(self, first: int, count: int) -> Iterator[tuple[Phase, str, int, int, Sequence[int]]]:
         """Rows that follow one another in a stream: their phase, partition, first token, length and places."""
-        for phase, schedule, starts, base in zip(
-            self._phases, self._schedules, self._starts, self._first_rows, strict=False
+        for number, name, row, length, places in self._turns(first, count):
+            phase = self._phases[number]
+            yield phase, name, self._starts[number][name] + row * phase.seq_len, length, places
+
+    def _turns(self, first: int, count: int) -> Iterator[tuple[int, str, int, int, Sequence[int]]]:
+        """The same by the phase's number, and the partition's rows before them in that phase."""
+        for number, (phase, schedule, base) in enumerate(
+            zip(self._phases, self._schedules, self._first_rows, strict=True)
         ):
             whole, rest = divmod(phase.tokens, phase.seq_len)
             for low, high, length in ((base, base + whole, phase.seq_len), (base + whole, base + phase.rows, rest)):
                 low, high = max(low, first), min(high, first + count)
                 for name, row, places in schedule.runs(low - base, range(low - first, high - first)):
-                    yield phase, name, starts[name] + row * phase.seq_len, length, places
+                    yield number, name, row, length, places

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from data_assets.entropy.rules import limit_lengths
 from data_assets.entropy.tokens import EOS
-from data_assets.loading.documents import Column, Documents, byte_column
+from data_assets.loading.documents import Column, byte_column
 from data_assets.loading.loader import Loader
 from data_assets.loading.samples import Order, Samples
 from data_assets.loading.shuffling import Integers, Pieces, Stream, shuffle_key
@@ -120,6 +120,7 @@ def _probe(packer: RowPacker, stream: Stream, probes: int) -> list[NDArray[np.in
     stride = max(size, -(-stream.size // probes))
     pieces = np.concatenate([stream.cut(0, start, start + size) for start in range(0, stream.size, stride)])
     lengths = packer.read(pieces)[0]
+    stream.close()
     return np.split(lengths := lengths[lengths > 0], range(packer.segment_size, len(lengths), packer.segment_size))
 
 
@@ -154,15 +155,15 @@ class RowIndex:
 
 class PatchRows(Samples):
     def __init__(self, snapshot: Snapshot, order: Order, *, seq_len: int, max_bytes: int | None) -> None:
-        documents = Documents(snapshot, "patches", order.split)
-        column = Column(documents, "patches", "patch_lengths")
+        documents = order.documents(snapshot, "patches", order.split)
+        column = documents.column("patches", "patch_lengths")
         extra_tokens = input_of(snapshot.store, snapshot.manifests[0], "patcher").report["extra_tokens"]
         packer = RowPacker(column, column.lengths(), extra_tokens, seq_len - 1, 2**31 - 1)
         self._bytes, self._weighted = byte_column(documents), bool(order.weights)
         super().__init__(documents, packer.counts, order)
         if max_bytes is None:  # From a shuffle of its own, so that every seed gives the same shape.
-            numbers = [documents.partitions[name] for name in order.weights or ()] or [range(len(documents))]
-            streams = [Stream(packer.counts, each, shuffle_key("max_bytes")) for each in numbers]
+            numbers = [documents.partitions[name] for name in self._weights] or [range(len(documents))]
+            streams = [self._stream(each, shuffle_key("max_bytes")).sample() for each in numbers]
             max_bytes = default_max_bytes(packer, list(zip(streams, self.mix.taken(_PROBES).tolist(), strict=True)))
         self.max_bytes, self._packer = max_bytes, replace(packer, max_bytes=max_bytes)
         self._row_indexes = [RowIndex(self._packer, stream) for stream in self.streams]
@@ -180,6 +181,7 @@ class PatchRows(Samples):
         """The rows of an epoch without weights: counted if it is short, and else scaled up from its start."""
         row_index = RowIndex(self._packer, self.whole)
         rows = row_index.reach(2**62, min(row_index.per_cycle, _COUNTED_SEGMENTS))
+        self.whole.close()
         return max(rows, rows * self.whole.size // (_COUNTED_SEGMENTS * self._packer.segment_size + 1))
 
     def bookmarks(self, position: int) -> str:

@@ -69,6 +69,7 @@ def _shards_id(mixture: Manifest, report: MixtureReport, partition: str) -> str:
 
 def open_mixture(store: Store, name: str, seq_len: int) -> MixtureSnapshot:
     """The last version that passed. `seq_len` is for the phases that have none of their own."""
+    store.require_pushed("mixture")
     refs = {
         node.key.name: ref
         for node, ref in store.refs.all("mixture").items()
@@ -103,7 +104,7 @@ def resume_mixture(wanted: MixtureSnapshot, saved: Sequence[Phase], rows: int) -
         snapshot = MixtureSnapshot(store, phases)
     except (LostManifestError, FileNotFoundError) as error:
         raise UserError(
-            f"the data that this state was taken on ({asset}) is not in {store.root}: {error}. "
+            f"the data that this state was taken on ({asset}) is not in {store.location}: {error}. "
             "It is from another store, or `gc` has deleted it."
         ) from None
     except MixedFitsError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from data_assets.loading.loader import Loader
     from data_assets.loading.patcher import Patcher
     from data_assets.loading.phases import MixtureSnapshot
-    from data_assets.loading.samples import Order
+    from data_assets.loading.samples import Order, Samples
     from data_assets.loading.token_rows import TokenRows
 
 
@@ -50,6 +51,7 @@ class Sampling(TypedDict, total=False):
     rank: int | None  # Default: that of `torch.distributed`, as is the world size.
     world_size: int | None
     partition_ids: bool
+    shuffle: Literal["full", "block"] | None  # Default: block for a URL, and full otherwise.
 
 
 class StoreReader:
@@ -66,13 +68,11 @@ class StoreReader:
         **sampling: Unpack[Sampling],
     ) -> Loader:
         """Shuffled documents, packed: `inputs`, `targets` and `position_ids`, each `[batch_size, seq_len]`."""
-        from data_assets.loading.windows import Windows
-
         if mixture is not None:
             return self._mixture_loader(mixture, seq_len, batch_size, tokenizer=tokenizer, **sampling)
         name, seq_len = tokenizer_name(self._store, tokenizer), whole_number("seq_len", seq_len, 1)
         settings = {"loader": "token_batches", "tokenizer": name, "seq_len": seq_len}
-        return self._loader([f"shards/{name}"], partial(Windows, seq_len=seq_len), settings, batch_size, **sampling)
+        return self._loader([f"shards/{name}"], partial(_windows, seq_len=seq_len), settings, batch_size, **sampling)
 
     def token_rows(
         self,
@@ -103,11 +103,9 @@ class StoreReader:
 
     def byte_batches(self, seq_len: int = 8192, batch_size: int = 8, **sampling: Unpack[Sampling]) -> Loader:
         """As `token_batches`, over byte tokens."""
-        from data_assets.loading.windows import Windows
-
         seq_len = whole_number("seq_len", seq_len, 1)
         settings = {"loader": "byte_batches", "seq_len": seq_len}
-        return self._loader(["byte_shards"], partial(Windows, seq_len=seq_len), settings, batch_size, **sampling)
+        return self._loader(["byte_shards"], partial(_windows, seq_len=seq_len), settings, batch_size, **sampling)
 
     def patch_batches(
         self, seq_len: int = 4096, batch_size: int = 8, *, max_bytes: int | None = None, **sampling: Unpack[Sampling]
@@ -212,7 +210,11 @@ class StoreReader:
         """Run a DuckDB query over the store's views. With `failed`, over the latest builds, passed or not."""
         from data_assets.store import sql
 
-        return sql.query(self._store, self._views(), query, failed=failed)
+        views = self._views()
+        for name in views.keys() & re.findall(r'\b(?:from|join)\s+"?(\w+)', query.lower()):
+            self._store.require_pushed(views[name].kind)
+        with self._store.objects.briefly():
+            return sql.query(self._store, views, query, failed=failed)
 
     def _snapshot(self, asset: str, partitions: Sequence[str] | None) -> Snapshot:
         snapshot = open_snapshot(self._store, asset, partitions)
@@ -240,6 +242,7 @@ class StoreReader:
         rank: int | None = None,
         world_size: int | None = None,
         partition_ids: bool = False,
+        shuffle: str | None = None,
         **fixed: Any,
     ) -> Loader:
         from data_assets.loading.distributed import sharding_of
@@ -250,7 +253,16 @@ class StoreReader:
         sharding = sharding_of(batch_size, rank, world_size, 1)
         order = Order("train", whole_number("seed", seed, 0), None, partition_ids=bool(partition_ids))
         settings = {"loader": "token_batches", "mixture": name, "seed": order.seed}
+        order = self._shuffled(order, shuffle, settings)
         return MixtureLoader(self._mixture(name, seq_len, **fixed), order, sharding, settings)
+
+    def _shuffled(self, order: Order, shuffle: str | None, settings: dict[str, Any]) -> Order:
+        """Only the block shuffle is added to `settings`, so that the states of the other stay as they were."""
+        if shuffle not in (None, "full", "block"):
+            raise UserError(f"shuffle must be 'full' or 'block', not {shuffle!r}")
+        if in_blocks := shuffle == "block" or (shuffle is None and self._store.is_remote):
+            settings["shuffle"] = "block"
+        return replace(order, in_blocks=in_blocks)
 
     def _refuse_unknown(self, loader: str, unknown: Iterable[str]) -> None:
         for name in unknown:
@@ -292,6 +304,7 @@ class StoreReader:
         rank: int | None = None,
         world_size: int | None = None,
         partition_ids: bool = False,
+        shuffle: str | None = None,
         **unknown: Any,
     ) -> Loader:
         """A loader over the first of `assets` that is built for all the partitions, or else over the last."""
@@ -303,6 +316,7 @@ class StoreReader:
         sharding = sharding_of(batch_size, rank, world_size, epochs)
         names, order = self._order(assets[-1], partitions, split, weights, seed)
         order, positive = replace(order, partition_ids=bool(partition_ids)), order.weights
+        order = self._shuffled(order, shuffle, settings)
         # A state has globs as they were written, so that it finds its data after they have come to match more.
         written = list(positive) if positive else names
         settings |= {"split": split, "seed": order.seed, "partitions": written and digest(written)[:12]}
@@ -322,3 +336,10 @@ class StoreReader:
                 f"{structure.asset} is from an earlier version of the tokenizer. "
                 f"Run `data-assets build --select {structure.asset}`, or pass structure=False."
             ) from None
+
+
+def _windows(snapshot: Snapshot, order: Order, *, seq_len: int) -> Samples:
+    from data_assets.loading.lanes import LaneWindows
+    from data_assets.loading.windows import Windows
+
+    return (LaneWindows if order.in_blocks else Windows)(snapshot, order, seq_len=seq_len)

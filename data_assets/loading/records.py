@@ -10,7 +10,7 @@ from data_assets.config.entropy import Patches
 from data_assets.config.section import explain_invalid
 from data_assets.entropy.rules import PatchRule, patch_lengths
 from data_assets.errors import UserError, suggest
-from data_assets.loading.documents import Column, Documents, byte_column
+from data_assets.loading.documents import byte_column
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.samples import Order, Samples
 from data_assets.loading.snapshot import Snapshot
@@ -22,12 +22,13 @@ class Records(Samples):
     def __init__(
         self, snapshot: Snapshot, order: Order, *, tokens: bool, patches: bool, overrides: dict[str, Any]
     ) -> None:
-        self._documents = documents = Documents(snapshot, "byte_shards", order.split)
+        documents = order.documents(snapshot, "byte_shards", order.split)
         super().__init__(documents, np.ones(len(documents), np.int32), order)
         self.per_epoch, self._rows = len(documents), [stream.size for stream in self.streams]
         self._text, self._with_tokens = byte_column(documents), tokens
-        self._entropies = Column(documents, "entropies", "entropies") if snapshot.has("entropies") else None
-        self._patches = Column(documents, "patches", "patch_lengths") if patches and not overrides else None
+        self._ids = documents.column("byte_shards", "id")
+        self._entropies = documents.column("entropies", "entropies") if snapshot.has("entropies") else None
+        self._patches = documents.column("patches", "patch_lengths") if patches and not overrides else None
         self._rules = [_overridden(snapshot, index, overrides) for index in range(len(snapshot.manifests)) if overrides]
         self._partition_ends = np.array([numbers.stop for numbers in documents.partitions.values()])
 
@@ -35,7 +36,6 @@ class Records(Samples):
         stream, cycle, row, _ = next(self.spans(first, 1, self._rows))
         piece = self.streams[stream].cut(cycle, row, row + 1)
         document = int(piece[0, 0])
-        file, row = self._documents.locate(document)
         text = self._text.stored(document)
         entropies = self._entropies.stored(document).copy() if self._entropies else None
         tokens = lengths = None
@@ -48,7 +48,7 @@ class Records(Samples):
             rule = self._rules[self._partition_ends.searchsorted(document, "right")]
             lengths = patch_lengths(rule, text, np.array([0, len(text)]), entropies)[0]
         return {
-            "sample_id": self._text.file(file).batch["id"][row].as_py(),
+            "sample_id": str(self._ids.stored(document).data, "utf-8"),
             "text": str(text.data, "utf-8"),
             "tokens": tokens,
             "mask": None if tokens is None else np.ones(len(tokens), np.bool_),

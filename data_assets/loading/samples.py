@@ -5,18 +5,21 @@ rows. A stream starts over, in a new order, whenever it runs out. Subclasses say
 workers and batch sizes only decide who reads which numbers.
 """
 
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from data_assets.errors import UserError
-from data_assets.loading.documents import Documents
+from data_assets.loading.blocks import BlockDocuments, BlockStream
+from data_assets.loading.documents import Documents, FileSizes
 from data_assets.loading.shuffling import Integers, Mix, Stream, shuffle_key
+from data_assets.loading.snapshot import Snapshot
 from data_assets.mixtures.weights import Weights
 
 IGNORED = -100  # PyTorch's `ignore_index`.
@@ -31,21 +34,35 @@ class Order:
     weights: dict[str, float] | None  # By partition or glob.
     epoch: int = 0  # From `set_epoch`.
     partition_ids: bool = False  # Whether batches say where each row is from. It moves none.
+    in_blocks: bool = False
+
+    def documents(self, snapshot: Snapshot, kind: str, split: str) -> Documents:
+        if self.in_blocks:
+            return BlockDocuments(snapshot, kind, split, by_partition=bool(self.weights))
+        return Documents(snapshot, kind, split)
 
 
 class Samples(ABC):
     batched: ClassVar[bool] = True  # Otherwise a sample is a record, and none is made up to fill the last step.
     packed: ClassVar[bool] = True  # Whether a row may hold several documents.
+    in_lanes: ClassVar[bool] = False
     per_epoch: int
 
-    def __init__(self, documents: Documents, sizes: NDArray[np.int32], order: Order) -> None:
+    def __init__(self, documents: Documents, sizes: NDArray[np.int32] | FileSizes, order: Order) -> None:
         self.key = shuffle_key(order.seed, order.epoch)
-        self.whole = Stream(sizes, range(len(documents)), self.key)
-        own = {name: int(sizes[at.start : at.stop].sum(dtype=np.int64)) for name, at in documents.partitions.items()}
+        by_file = sizes if isinstance(sizes, FileSizes) else documents.by_file(sizes)
+        self._stream: Callable[[range, int], Stream]
+        if isinstance(documents, BlockDocuments):
+            self._stream = partial(BlockStream, documents, by_file, in_lanes=self.in_lanes)
+            weakref.finalize(self, documents.close)  # The cache should not have to wait for Python's collector.
+        else:
+            self._stream = partial(Stream, documents.each_file(sizes.of) if isinstance(sizes, FileSizes) else sizes)
+        self.whole = self._stream(range(len(documents)), self.key)
+        own = {name: int(by_file.totals[documents.files_of(at)].sum()) for name, at in documents.partitions.items()}
         self._weights = Weights(order.weights).by_partition(own, order.split) if order.weights else {}
         self.partitions = list(self._weights or own)
         self.streams = [
-            Stream(sizes, documents.partitions[name], shuffle_key(self.key, name)) for name in self._weights
+            self._stream(documents.partitions[name], shuffle_key(self.key, name)) for name in self._weights
         ] or [self.whole]
         if not self.whole.size:
             raise UserError(f"the chosen partitions have nothing to serve in split {order.split!r}")

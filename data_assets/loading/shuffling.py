@@ -47,6 +47,13 @@ class Stream:
         key, totals = self._shuffles[cycle]
         return _cut(self._sizes, key, totals, self._first, start, min(stop, self.size))
 
+    def sample(self) -> "Stream":
+        """As much of it as is cheap to read at random."""
+        return self
+
+    def close(self) -> None:
+        """It will not be read for a while."""
+
     def cut_across(self, start: int, stop: int) -> Pieces:
         """The pieces that make up `start:stop` of all cycles, end to end."""
         size, cycles = self.size, range(start // self.size, (stop - 1) // self.size + 1)

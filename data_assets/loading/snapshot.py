@@ -65,6 +65,7 @@ def load_tokenizer(store: Store, manifest: Manifest, **options: Any) -> "PreTrai
 
 
 def open_snapshot(store: Store, asset: str, partitions: Sequence[str] | None) -> Snapshot:
+    store.require_pushed(AssetKey(asset).kind)
     # Refs are read one by one. While a build publishes, only two equal readings show a moment that really was.
     manifests = served(store, asset, partitions)
     while manifests != (manifests := served(store, asset, partitions)):
@@ -75,7 +76,7 @@ def open_snapshot(store: Store, asset: str, partitions: Sequence[str] | None) ->
 
 
 def reopen_snapshot(store: Store, asset: str, partitions: Container[str] | None, name: str) -> Snapshot:
-    gone = f"the data that this state was taken on ({asset}, snapshot {name}) is not in {store.root}"
+    gone = f"the data that this state was taken on ({asset}, snapshot {name}) is not in {store.location}"
     changes = [
         (when, str(node.partition), manifest_id)
         for node, ref in store.refs.all(asset).items()

@@ -34,6 +34,7 @@ class State(msgspec.Struct, frozen=True):
     worker: list[int] | None = None
     skipped_epochs: _Count = 0  # Those of earlier passes, if this one goes on from them.
     phases: list[Phase] | msgspec.UnsetType = msgspec.UNSET
+    release: str | msgspec.UnsetType = msgspec.UNSET  # The one that is being read, if any is.
 
     @property
     def shuffle(self) -> int:
@@ -53,13 +54,13 @@ def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
         raise UserError(f"this state has format {state.format}, and this release knows formats up to {PHASED}")
     if (state.format == PHASED) != bool(state.phases):
         raise UserError(f"this is not the state of a data-assets loader: its phases do not suit format {state.format}")
-    settings = {"mixture": None, **settings}
-    different = [name for name in settings if state.settings.get(name) != settings[name]]
+    settings, taken = {"mixture": None, "shuffle": "full", **settings}, {"shuffle": "full", **state.settings}
+    different = [name for name in settings if taken.get(name) != settings[name]]
     if different:
         details = (
             f"other {name}"
             if name in ("partitions", "weights")
-            else f"{name}={state.settings.get(name)!r}, not {settings[name]!r}"
+            else f"{name}={taken.get(name)!r}, not {settings[name]!r}"
             for name in [name for name in ("loader", "mixture") if name in different][:1] or different
         )
         raise UserError(f"this state was taken with {'; '.join(details)}. Make the loader as it was made then.")

@@ -14,13 +14,13 @@ from data_assets.loading.snapshot import Snapshot
 
 class Windows(Samples):
     def __init__(self, snapshot: Snapshot, order: Order, *, seq_len: int) -> None:
-        self._tokens, self._seq_len = open_tokens(snapshot, order.split), seq_len
-        super().__init__(self._tokens.documents, self._tokens.lengths, order)
+        self.tokens, self._seq_len = open_tokens(snapshot, order.split, order.documents), seq_len
+        super().__init__(self.tokens.documents, self.tokens.by_file, order)
         # A stream's last token needs no row of its own: it is only ever a target.
         self.per_epoch, *self._rows = (max(1, -((1 - s.size) // seq_len)) for s in [self.whole, *self.streams])
 
     def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
-        width, tokens = self._seq_len, self._tokens
+        width, tokens = self._seq_len, self.tokens
         batch = np.empty((3, rows, width), np.int64)
         for stream, cycle, row, places in self.spans(first, count, self._rows):
             pieces = self.streams[stream].cut(cycle, row * width, (row + len(places)) * width + 1)

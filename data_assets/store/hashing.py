@@ -17,7 +17,7 @@ def _plain(value: object) -> str:
 canonical_json = msgspec.json.Encoder(order="deterministic", enc_hook=_plain).encode
 
 
-def hash_bytes(data: bytes) -> str:
+def hash_bytes(data: bytes | memoryview) -> str:
     return blake3(data).hexdigest(length=16)
 
 

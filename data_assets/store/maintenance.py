@@ -3,9 +3,9 @@
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from data_assets.errors import UserError
 from data_assets.store.layout import Store
 from data_assets.store.manifests import LostManifestError, Part
-from data_assets.store.objects import describe
+from data_assets.store.objects import File, describe
 from data_assets.store.refs import Node
 from data_assets.store.snapshots import is_leased
 
@@ -49,8 +49,8 @@ def collect_garbage(store: Store, keep_days: float, *, dry_run: bool = False) ->
         *(path for path in resumable if path.lstat().st_mtime < cutoff),
         *(
             path
-            for part in (store.manifests, store.receipts, store.refs)
-            for path in _named(part.folder, "**/.*", _DRAFT)
+            for folder in (store.manifests.folder, store.receipts.folder, store.refs.folder, store.root / "releases")
+            for path in _named(folder, "**/.*", _DRAFT)
         ),
     ]
     garbage = Garbage(paths, sum(map(_size, paths)))
@@ -78,9 +78,11 @@ def _live(store: Store, cutoff: float) -> tuple[set[str], set[str]]:
     for node, ref in store.refs.all().items():
         in_use |= {name for name in (ref.current, ref.latest) if name}
         waiting += [name for name, until in ref.history.items() if until >= cutoff or _was_fit(store, node, name)]
-    waiting += in_use
+    releases = store.releases.all()
+    released = {manifest_id: release.name for release in releases for _, manifest_id in release.manifests}
+    waiting += [*in_use, *released]
     manifests: set[str] = set()
-    objects: set[str] = set()
+    objects = {file.name for release in releases for file in release.files.values()}
     while waiting:
         if (manifest_id := waiting.pop()) in manifests:
             continue
@@ -90,6 +92,11 @@ def _live(store: Store, cutoff: float) -> tuple[set[str], set[str]]:
             if manifest_id in in_use:
                 raise UserError(
                     f"{error}, so its files cannot be told from garbage. Run `data-assets build`."
+                ) from None
+            if manifest_id in released:
+                raise UserError(
+                    f"{error}, so the files of release {released[manifest_id]} cannot be told from garbage. "
+                    "Restore it, or delete the release."
                 ) from None
             continue
         manifests.add(manifest_id)
@@ -136,33 +143,65 @@ def _size(path: Path) -> int:
 class Damage:
     path: Path
     problem: str
-    node: Node
+    node: Node | None
     is_latest: bool  # Otherwise it belongs only to an earlier version, which no build will make again.
     is_fitted: bool  # Then no build makes it again unasked.
+    release: str = ""  # The release that needs it, if no current version does.
 
 
 def verify(store: Store, advance: Callable[[int, int], None] = lambda *_: None) -> tuple[int, list[Damage]]:
     """How many files were hashed, and the damage to what the refs refer to. `advance` gets files done and to do."""
-    with store.writing(), ThreadPoolExecutor() as threads:
+    with ExitStack() as stack, ThreadPoolExecutor() as threads:
+        if not store.is_copy:
+            with suppress(OSError):  # It may be mounted read-only.
+                stack.enter_context(store.writing())
+        altered = set()
         # All objects, not only the published ones: a receipt can bring any of them back into use.
         paths = list(store.objects.paths())
         for done, (path, found) in enumerate(zip(paths, threads.map(describe, paths), strict=True), 1):
-            store.objects.mark(path.name, damaged=found.name != path.name)
+            if found.name != path.name:
+                altered.add(path.name)
+            with suppress(OSError):
+                store.objects.mark(path.name, damaged=path.name in altered)
             advance(done, len(paths))
         damage: dict[Path, Damage] = {}
-        for each in _referred_damage(store):
+        for each in [*_released_damage(store, altered), *_referred_damage(store, altered)]:
             if each.path not in damage or each.is_latest > damage[each.path].is_latest:
                 damage[each.path] = each
     return len(paths), list(damage.values())
 
 
-def _referred_damage(store: Store) -> Iterator[Damage]:
+def _referred_damage(store: Store, altered: set[str]) -> Iterator[Damage]:
     for node, ref in store.refs.all().items():
         for manifest_id in filter(None, dict.fromkeys([ref.latest, ref.current, *ref.history])):
             try:
                 fitted, files = (manifest := store.manifests.read(manifest_id)).is_fitted, manifest.files
-                lost = [store.objects.path(file) for file in files if not store.objects.holds(file)]
+                lost = _lost(store, files, altered)
             except LostManifestError:
                 fitted, lost = False, [store.manifests.path(manifest_id)]
             for path in lost:
-                yield Damage(path, "altered" if path.exists() else "missing", node, manifest_id == ref.latest, fitted)
+                yield Damage(path, _problem(path), node, manifest_id == ref.latest, fitted)
+
+
+def _released_damage(store: Store, altered: set[str]) -> Iterator[Damage]:
+    for release in store.releases.all():
+        packs = _lost(store, release.copy.manifests.values() if release.copy else (), altered)
+        for path in [*packs, *_lost(store, release.files.values(), altered)]:
+            yield Damage(path, _problem(path), None, False, False, release.name)
+        manifests = store.at(release.name).manifests
+        for node, manifest_id in () if packs else release.served.items():
+            try:
+                lost = _lost(store, manifests.read(manifest_id).files, altered)
+            except LostManifestError:
+                lost = [manifests.path(manifest_id)]
+            yield from (Damage(path, _problem(path), node, False, False, release.name) for path in lost)
+
+
+def _lost(store: Store, files: Iterable[File], altered: set[str]) -> list[Path]:
+    """The markers may be out of date, where the store cannot be written."""
+    paths = {file.name: store.objects.path(file) for file in files}
+    return [path for name, path in paths.items() if name in altered or not path.exists()]
+
+
+def _problem(path: Path) -> str:
+    return "altered" if path.exists() else "missing"

@@ -139,7 +139,7 @@ def total_counts(parts: Iterable[Part | Manifest]) -> dict[str, int]:
     return dict(totals)
 
 
-def require_known_format(data: bytes, path: Path) -> None:
+def require_known_format(data: bytes, path: Path | str) -> None:
     if (found := msgspec.json.decode(data, type=_Header).format) > FORMAT_VERSION:
         raise UserError(
             f"{path} has store format {found}, and this release reads up to {FORMAT_VERSION}. Upgrade data-assets."
@@ -156,7 +156,7 @@ class Manifests:
         # A large partition's manifest takes a hundred megabytes, so those who hold one share it.
         self._held: WeakValueDictionary[str, Manifest] = WeakValueDictionary()
 
-    def __reduce__(self) -> tuple[type["Manifests"], tuple[Path]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return Manifests, (self.folder,)
 
     def path(self, manifest_id: str) -> Path:

@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,17 +34,17 @@ class File(msgspec.Struct, frozen=True, gc=False):
 
 def describe(path: Path) -> File:
     if path.is_dir():
-        return File(digest({name: hash_file(path / name) for name in _members(path)}), "", _size(str(path), ""))
+        return File(digest({name: hash_file(path / name) for name in members(path)}), "", _size(str(path), ""))
     return File(hash_file(path), path.suffix, path.stat().st_size)
 
 
 def _size(path: str, suffix: str) -> int:
     if suffix:
         return os.stat(path).st_size
-    return sum(os.stat(f"{path}/{member}").st_size for member in _members(path))
+    return sum(os.stat(f"{path}/{member}").st_size for member in members(path))
 
 
-def _members(folder: str | Path) -> list[str]:
+def members(folder: str | Path) -> list[str]:
     """A file browser's hidden droppings are no damage."""
     return [name for name in os.listdir(folder) if not name.startswith(".")]
 
@@ -87,10 +88,21 @@ class Objects:
             raise UserError(f"{self.path(file)} is missing or damaged. Run `data-assets build` to repair it.")
         return self.path(file)
 
+    def require(self, files: Collection[File]) -> None:
+        """As `present`, for all that a reader is going to open."""
+        for file in files:
+            self.present(file)
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """The objects that are first opened in this block are not needed after it. That matters to a cache."""
+        yield
+
     def verified(self, file: File) -> Path:
         """The object's path, once it is known to be intact: work on an altered one would outlive its repair."""
         if not _has_its_hash(path := self.path(file)):
-            self.mark(file.name, damaged=True)
+            with suppress(OSError):  # `push` also reads from a read-only store.
+                self.mark(file.name, damaged=True)
             raise TransientError(f"{path} has been altered. Run `data-assets verify`, and then build again.")
         return path
 

@@ -75,7 +75,7 @@ class Lease:
 
     def __init__(self, manifest_paths: Iterable[Path]) -> None:
         self._paths = list(manifest_paths)
-        _make_room_for(len(self._paths))
+        make_room_for(len(self._paths))
         for path in self._paths:
             descriptor = os.open(path, os.O_RDONLY)
             weakref.finalize(self, os.close, descriptor)
@@ -85,8 +85,8 @@ class Lease:
         return Lease, (self._paths,)
 
 
-def _make_room_for(descriptors: int) -> None:
-    """Each manifest takes one, and a thousand partitions would use up the usual allowance."""
+def make_room_for(descriptors: int) -> None:
+    """Each lease and each cached block takes one, and a thousand partitions would use up the usual allowance."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < soft < (wanted := 1024 + 4 * descriptors):
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

@@ -50,7 +50,7 @@ def test_more_files_than_may_be_mapped_are_read_all_the_same(store, monkeypatch)
     monkeypatch.setattr(documents, "MOST_MAPPED", 1)
     loader = loader_of(store, "token_batches")
     assert samples_of(loader) == expected
-    assert len(loader._samples._tokens.column._mapped) == 1
+    assert len(loader._samples.tokens.column._mapped) == 1
 
 
 WORDS = {"?": 0, "a": 1, "b": 2, "c": 3, "<end>": 70_000}
