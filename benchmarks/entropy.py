@@ -21,6 +21,7 @@ from data_assets.engine.workers.local import LocalWorkers
 from data_assets.graph import open_project
 from data_assets.store.manifests import Manifest
 
+NGRAM = {"sample_mb": 64}
 RULES: list[dict[str, Any]] = [
     {"target_size": 6},
     {"target_size": 8},
@@ -42,21 +43,21 @@ def build(config: Path, asset: str, workers: Workers | None = None) -> tuple[flo
 
 
 def stages(corpus: Path, rules: list[dict[str, Any]]) -> None:
-    sources = harness.corpus_sources(corpus)
-    with harness.project(sources=sources) as config:
+    sections = {"sources": harness.corpus_sources(corpus), "entropy": NGRAM}
+    with harness.project(**sections) as config:
         megabytes = sum(manifest.counts["bytes"] for manifest in build(config, "byte_shards")[1]) / 1e6
         print_header([f"File to file, {megabytes:,.0f} MB", "Seconds", "MB/s", "Target"])
         with closing(LocalWorkers(None, 0)) as workers:
             for asset, target in {"entropy_model": "", "patcher": "", "entropies": 200, "patches": 250}.items():
                 seconds, _ = build(config, asset, workers)
                 print_row(f"{asset}, on one build's workers", seconds, megabytes / seconds if target else "", target)
-        harness.write_config(config.parent, sources=sources, patches={"target_size": 5})
+        harness.write_config(config.parent, **sections, patches={"target_size": 5})
         build(config, "patcher")
         seconds, _ = build(config, "patches")
         print_row("patches alone, with starting the workers", seconds, megabytes / seconds, "")
         print_header(["patches", "Mean size", "Off target (3% at most)", "Farthest partition"])
         for rule in [{}, *rules]:
-            harness.write_config(config.parent, sources=sources, patches=rule)
+            harness.write_config(config.parent, **sections, patches=rule)
             tokens, patches = np.array(
                 [[m.counts["tokens"], m.counts["patches"]] for m in build(config, "patches")[1]]
             ).T
@@ -77,7 +78,7 @@ def rescoring(corpus: Path) -> None:
     print_header(["store_entropies", "First patches, s", "Another rule, s", "The same from disk, s", "Byte branch, MB"])
     sources = harness.corpus_sources(corpus)
     for stored in (True, False):
-        entropy = {"store_entropies": stored, "sample_mb": 64}
+        entropy = NGRAM | {"store_entropies": stored}
         with harness.project(sources=sources, entropy=entropy) as config, closing(LocalWorkers(None, 0)) as workers:
             store, seconds = open_project(config).store, []
             for threshold in (2.2, 2.3, 2.4):
@@ -93,20 +94,15 @@ def rescoring(corpus: Path) -> None:
 
 
 def main() -> None:
-    parts = ["kernels", "stages", "rescoring", "agreement"]
+    parts = ["kernels", "stages", "rescoring"]
     parser = harness.parser(__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
-    parser.add_argument("--train-seconds", type=float, default=30, help="for the transformer that is compared with")
     arguments = parser.parse_args()
-    if {"kernels", "agreement"} & {*arguments.only}:
+    if "kernels" in arguments.only:
         from benchmarks import entropy_models as models  # Not above: each worker of a build imports this module.
 
         fitted, unseen = models.read_samples(arguments.corpus)
-        model = models.quality(fitted, unseen)
-        if "kernels" in arguments.only:
-            models.kernels(model, unseen)
-        if "agreement" in arguments.only:
-            models.agreement(model, fitted, unseen, arguments.train_seconds)
+        models.kernels(models.quality(fitted, unseen), unseen)
     if "stages" in arguments.only:
         stages(arguments.corpus, RULES)
     if "rescoring" in arguments.only:

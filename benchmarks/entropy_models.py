@@ -1,11 +1,10 @@
-"""The parts of `benchmarks.entropy` that run in memory: the n-gram model, patching, and a transformer to compare."""
+"""The parts of `benchmarks.entropy` that run in memory: the n-gram model and patching."""
 
 import io
 import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,17 +12,13 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from benchmarks.gpu_check import Entropies, boundary_f1
+from benchmarks.gpu_check import Entropies
 from benchmarks.harness import print_header, print_row, timed
 from data_assets.entropy.incremental import IncrementalPatcher
 from data_assets.entropy.lookup import LookupTable
 from data_assets.entropy.ngram import NgramModel, fit_ngram
 from data_assets.entropy.rules import PatchRule, Scored, calibrate, mean_size, patch_lengths
-from data_assets.entropy.runtime import choose_runtime
-from data_assets.entropy.scoring import TransformerScorer
-from data_assets.entropy.sizes import SIZES
 from data_assets.entropy.tokens import Column, column_of, token_offsets
-from data_assets.entropy.training import Trainer
 from data_assets.machine import usable_cores
 from data_assets.slicing import row_ranges
 
@@ -97,31 +92,10 @@ def kernels(model: NgramModel, documents: list[bytes]) -> None:
         print_row(name, scoring, patching, one_at_a_time(column, entropies, rule.threshold))
     push, data = IncrementalPatcher(rule, table).push, text[:2_000_000].tobytes()
     push(0)  # Compiles.
-    print_header(["One core", "Million bytes a second", "Target"])
-    print_row("Incremental patcher", len(data) / 1e6 / timed(lambda: sum(map(push, data)))[0], 1)
-
-
-def agreement(model: NgramModel, fitted: Column, unseen: list[bytes], seconds: float) -> None:
-    size, runtime = SIZES["tiny"], choose_runtime()
-    for steps in (1, 10):  # The first warms up.
-        spent, _ = timed(Trainer(fitted, size.shape, replace(size.schedule, steps=steps), 0, runtime).train)
-    schedule = replace(size.schedule, steps=int(seconds / spent * steps) + 1)
-    spent, weights = timed(Trainer(fitted, size.shape, schedule, 0, runtime).train)
-    scorer, column = TransformerScorer(size.shape, weights, runtime), column_of([each[:3000] for each in unseen[:100]])
-    theirs, ours = scorer.entropies(*column), LookupTable(model.stored()).entropies(*column)
-    print_header([f"On {len(column[0]):,} unseen bytes", "Bits per byte"])
-    print_row(f"`tiny` transformer, {schedule.steps} steps in {spent:.0f} s", scorer.bits_per_byte(*column))
-    print_row("n-gram model", model.bits_per_byte(*column))
-    print_header(["Boundaries against the transformer's, at equal mean size", "Mean size", "F1"])
-    space = patch_lengths(PatchRule("space"), *column)[0]
-    static = patch_lengths(PatchRule("static", size=4), *column)[0]
-    by_ngram = [
-        patch_lengths(calibrated(column, ours, s), *column, ours)[0] for s in (4.5, space.mean(), static.mean())
-    ]
-    cuttings = zip(["n-gram"] * 3 + ["space", "static"], [*by_ngram, space, static], strict=True)
-    for name, lengths in sorted(cuttings, key=lambda cutting: cutting[1].mean()):
-        wanted = patch_lengths(calibrated(column, theirs, lengths.mean()), *column, theirs)[0]
-        print_row(name, float(lengths.mean()), boundary_f1(lengths, wanted))
+    started = time.process_time()
+    sum(map(push, data))
+    print_header(["One core", "Million bytes a second of CPU time", "Target"])
+    print_row("Incremental patcher", len(data) / 1e6 / (time.process_time() - started), 1)
 
 
 def read_samples(corpus: Path) -> tuple[Column, list[bytes]]:

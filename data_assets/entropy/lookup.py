@@ -47,7 +47,7 @@ class LookupTable:
         else:
             contexts, bits = stored["contexts"], stored["entropies"].view(np.uint16)
         self._order = -(-int(contexts.max()).bit_length() // TOKEN_BITS)
-        slot_bits = max(_LEAST_SLOT_BITS, (2 * len(contexts)).bit_length())
+        slot_bits = max(_LEAST_SLOT_BITS, (3 * len(contexts)).bit_length())
         self._table, self._shift = np.full(1 << slot_bits, _EMPTY, np.int64), 64 - slot_bits
         _insert(self._table, self._shift, contexts, bits)
 
