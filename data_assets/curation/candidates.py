@@ -74,7 +74,8 @@ def match(blocks: Sequence[tuple[Path, int]]) -> Entries:
         for each, (_, first), start in zip(own, blocks, sizes, strict=False):
             _number(each, first, start, bits, entries, positions)
         entries.sort()  # Far quicker than sorting two columns, which is why each entry holds its own index.
-        links.append(np.unique(_links(entries, bits, positions)))
+        found = np.sort(_links(entries, bits, positions))  # `np.unique` hashes, which takes several times as long.
+        links += [found[:1], found[1:][found[1:] != found[:-1]]]
     return np.concatenate(links)
 
 

@@ -120,16 +120,17 @@ def assess(project: Project, node: Node, upstream: Mapping[Node, State]) -> Stat
     if lost := sum(not store.objects.holds(file) for file in manifest.files):
         return State("outdated", f"{lost} of its files missing or damaged", manifest)
     for key, version in manifest.report.get(JUDGED_WITH, {}).items():
-        if key not in project.partitions or _latest_version(project, Node(node.asset, key)) != version:
+        if key not in project.partitions or version not in _versions(project, Node(node.asset, key)):
             return State("outdated", f"{key}, which it was checked against, changed", manifest)
     return state_of(project, manifest)
 
 
-def _latest_version(project: Project, node: Node) -> str | None:
+def _versions(project: Project, node: Node) -> list[str]:
+    """Of the data that was built last, and of that which is served."""
     with suppress(LostManifestError):
-        if latest := project.store.refs.get(node).latest:
-            return project.store.manifests.read(latest).data_version
-    return None
+        ref = project.store.refs.get(node)
+        return [project.store.manifests.read(each).data_version for each in (ref.latest, ref.current) if each]
+    return []
 
 
 def state_of(project: Project, manifest: Manifest) -> State:

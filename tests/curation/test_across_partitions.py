@@ -169,3 +169,14 @@ def test_settings_that_would_be_ignored_are_refused(corpus, selection, own, mess
 def test_a_misspelt_preference_is_refused(corpus):
     outcomes = corpus.configure(selection=ALL | {"prefer": "wiki"}).try_build()
     assert "no partition matches 'wiki'" in outcomes["duplicates"].state.reason
+
+
+@pytest.mark.slow
+def test_a_partition_that_is_all_copies_goes_through_the_whole_graph(corpus):
+    corpus.write("c/0.jsonl", [X])
+    corpus.config.pop("patches")
+    corpus.configure(tokenizers={"bpe": {"vocab_size": 300}}).build()
+    assert corpus.column("SELECT DISTINCT partition FROM shards JOIN patches USING (partition, id) ORDER BY 1") == [
+        *"ab"
+    ]
+    assert next(iter(corpus.open().token_batches(seq_len=16, batch_size=2)))["inputs"].shape == (2, 16)
