@@ -57,6 +57,7 @@ def test_the_overlap_is_a_view_a_table_and_a_picture(corpus):
     assert picture.count('"middle">1<') == 2
 
 
+@pytest.mark.slow
 def test_a_new_source_signs_only_itself_and_only_changed_chunks_are_encoded_again(corpus):
     corpus.configure(tokenizers={"bpe": {"vocab_size": 300}}, selection=ALL | {"prefer": "c"}).build()
     collect_garbage(corpus.store, 0)
@@ -74,6 +75,7 @@ def test_a_copy_comes_back_and_its_survivor_is_served_until_then(corpus):
     assert served(corpus) == ["b", "b", ""]
 
 
+@pytest.mark.slow
 def test_one_partition_at_a_time_gives_what_a_whole_build_gives(corpus):
     whole = {name: outcome.state.manifest.id for name, outcome in corpus.build().items()}
     corpus.configure(store="other")
@@ -121,6 +123,7 @@ def test_what_a_failing_partition_serves_survives_until_it_is_mended(corpus):
 
 @pytest.mark.parametrize("cause", ["chunks", "selection"])
 @pytest.mark.parametrize("removed", ["document", "source"])
+@pytest.mark.slow
 def test_a_survivor_stays_while_its_copy_cannot_come_back(corpus, cause, removed):
     corpus.configure(checks={"custom": {"mine": {"sql": "SELECT id FROM kept WHERE text = 'bad'"}}}).build()
     corpus.write("b/1.jsonl", b"broken\n" if cause == "chunks" else ["bad"])

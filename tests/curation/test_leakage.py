@@ -38,6 +38,7 @@ def test_both_sides_warn_whatever_the_order_and_name_both_documents(corpus):
 
 
 @pytest.mark.parametrize("mend", ["remove the file", "remove the source", "dedup", "tolerate"])
+@pytest.mark.slow
 def test_the_warning_goes_from_both_sides(corpus, mend):
     copy = corpus.write("a/train-1.jsonl", ["Shared."])
     corpus.build()
@@ -87,6 +88,7 @@ def test_the_old_version_of_a_failing_partition_counts(corpus):
 
 
 @pytest.mark.parametrize(("key", "left"), [("a", ["test"]), ("b", [])])
+@pytest.mark.slow
 def test_blocking_withdraws_a_leak_that_was_served_with_a_warning(corpus, key, left):
     copy = corpus.write(f"{key}/more-train.jsonl", ["Shared."])
     corpus.configure(tokenizers={"bpe": {"vocab_size": 300}}).build()
