@@ -13,6 +13,7 @@ MODULES = (
     "tokens",
     "entropy",
     "curation",
+    "curation_dedup",
     "loading",
     "streaming",
     "cluster",
