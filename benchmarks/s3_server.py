@@ -49,8 +49,9 @@ class S3Server:
             respond("503 Slow Down", [("Content-Length", str(len(_SLOW_DOWN)))])
             return [_SLOW_DOWN]
         body = b"".join(self._app(request, respond))
+        received = request.get("HTTP_X_AMZ_DECODED_CONTENT_LENGTH") or request.get("CONTENT_LENGTH") or 0
         with self._lock:
-            self.counts.update(requests=1, sent=len(body), received=int(request.get("CONTENT_LENGTH") or 0))
+            self.counts.update(requests=1, sent=len(body), received=int(received))
         if fault == "break":
             return _broken(body)
         return [body[:-1] + bytes([body[-1] ^ 1]) if fault == "alter" and body else body]

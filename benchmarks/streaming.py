@@ -193,10 +193,17 @@ def main() -> None:
         )
         harness.print_row("the same: downloaded, over the data", downloaded / size, "at most 1.1")
 
-        for label, weights in {"": None, ", with weights": {"*": 1}}.items():
-            machines = (cold(size / 10 / 1e9, rank=rank, world_size=4, weights=weights) for rank in range(4))
-            downloaded = moved("sent", lambda: [sum(map(inputs, each)) for each in machines])  # noqa: B023
-            harness.print_row(f"Four machines{label}: downloaded, over the data", downloaded / size, "at most 1.5")
+        machines = [cold(size / 10 / 1e9, rank=rank, world_size=4) for rank in range(4)]
+        downloaded = moved("sent", lambda: [sum(map(inputs, each)) for each in machines])
+        harness.print_row("Four machines: downloaded, over the data", downloaded / size, "at most 1.5")
+        push(store, "v2", str(folder / "copy"), ["shards"])  # Small partitions take too many requests for moto.
+        for rows in (BATCH_SIZE, 8 * BATCH_SIZE):
+            caches = [folder / f"weighted-{rows}-{rank}" for rank in range(4)]
+            for rank, cache in enumerate(caches):
+                reader = open_store(f"file://{folder}/copy", cache_dir=cache)
+                sum(map(inputs, reader.token_batches(SEQ_LEN, rows, rank=rank, world_size=4, weights={"*": 1})))
+            downloaded = sum(size_of(cache / "downloads") for cache in caches)
+            harness.print_row(f"the same with weights, and {rows} rows a machine", downloaded / size, "at most 1.5")
         harness.print_row("A second push after 1% changed, in % of the first", 100 * second_push, "at most 3")
 
         headers = ["Tokens off the partitions' shares, %", "Shards drawn on", "Spread of the documents begun, %"]

@@ -47,6 +47,7 @@ class Lanes(Samples):
         """One rank's batch of a step's samples, and its rows' partitions."""
         own, tokens, width = sorted(self._rows_from(first, count)), self.tokens, self._width(first, count)
         if world_size > 1:
+            tokens.documents.is_divided = True
             own.sort(key=lambda row: (row.lane + 0.5) / row.stream.lanes)
             own = own[-(-rank * count // world_size) : -(-(rank + 1) * count // world_size)]
         batch, places = np.empty((3, rows, width), np.int64), np.arange(rows)

@@ -17,6 +17,7 @@ from data_assets.store.objects import File
 from data_assets.store.remote import RemoteObjects
 
 _KEPT_INDEXES = 512
+_FIRST_READS = 128
 _MOST_UNCACHED_BYTES = 512 << 20  # Of blocks that a column holds in memory, because the cache has no room.
 _MEMORY_PAGE_BYTES = 4096
 _ABSENT: tuple[int, ...] = (0, 0, 0, 0, 0)
@@ -85,6 +86,7 @@ class _Fetch(NamedTuple):
     pages: Pages
     numbers: range  # Of those pages.
     data: Future[memoryview]
+    is_whole: bool  # Whether that is all of the file.
 
 
 class RemoteBlocks(MappedBlocks):
@@ -98,6 +100,8 @@ class RemoteBlocks(MappedBlocks):
         self._rows: dict[Block, tuple[int, ...]] = {}  # Theirs in the table of addresses.
         self._recent: tuple[int, Pages] | None = None
         self._lay_out()
+        self._has_room = 2 * sum(part.files[kind].size for part in self._parts) <= indexes.objects.cache.limit
+        self._served = 0  # Reads.
 
     def _require_files(self) -> None:
         """A missing one is found when it is asked for."""
@@ -115,33 +119,42 @@ class RemoteBlocks(MappedBlocks):
 
     def want(self, blocks: Collection[Block]) -> None:
         self._after_fork()
+        super().want(blocks)  # First, since a new block may lie in the same file as one that is done with.
         if done := [block for block in self._fetches if block not in blocks]:
             for block in done:
-                self._fetches.pop(block).data.cancel()
+                if not (fetch := self._fetches.pop(block)).is_whole:
+                    fetch.data.cancel()
                 self._arrived.pop(block, None)
                 self._rows.pop(block, None)
             self._lay_out()
-        super().want(blocks)
 
     def _begin(self) -> None:
         self._after_fork()
         super()._begin()
+        self._served += 1
 
     def _after_fork(self) -> None:
         if self._process != os.getpid():
-            self._process, self._is_read = os.getpid(), False
+            self._process, self._is_read, self._served = os.getpid(), False, 0
             self._fetches, self._arrived, self._rows, self._recent = {}, {}, {}, None
             self._lay_out()
 
     def _fetch(self, blocks: Collection[Block]) -> None:
+        """Whole files take far fewer requests, where all of them will be read and kept. The first batch cannot wait."""
         objects, rows = self._indexes.objects, self._documents.rows
+        whole = self._has_room and self._served > _FIRST_READS and not self._documents.is_divided
         for block in blocks:
             self._indexes.request(self._parts[block.file], self._kind)
         for block in (block for block in blocks if block not in self._fetches):
             pages = self._pages(block.file)
             numbers = pages.covering(rows.item(block.start), rows.item(block.stop - 1))
-            data = objects.threads.submit(_download, objects, self._parts[block.file].files[self._kind], pages, numbers)
-            self._fetches[block] = _Fetch(pages, numbers, data)
+            file = self._parts[block.file].files[self._kind]
+            if whole:
+                begun = (own.data for each, own in self._fetches.items() if each.file == block.file and own.is_whole)
+                data = next(begun, None) or objects.threads.submit(objects.read_whole, file)
+            else:
+                data = objects.threads.submit(_download, objects, file, pages, numbers)
+            self._fetches[block] = _Fetch(pages, numbers, data, whole)
 
     def _load(self, document: int) -> None:
         self._await(document)
@@ -158,15 +171,17 @@ class RemoteBlocks(MappedBlocks):
         if block not in self._arrived:
             fetch = self._fetches[block]
             try:
-                self._arrived[block] = np.frombuffer(fetch.data.result(), fetch.pages.index.dtype)
+                self._arrived[block] = np.frombuffer(_bytes_of(fetch), fetch.pages.index.dtype)
             except UserError:
-                del self._fetches[block]  # So that the next read tries again.
+                self._fetches = {
+                    key: own for key, own in self._fetches.items() if own.data is not fetch.data
+                }  # To retry.
                 raise
             values, pages = self._arrived[block], fetch.pages
             first = pages.offsets.item(pages.rows[fetch.numbers.start])
             column = values.ctypes.data - first * pages.width  # Where it would start.
             self._rows[block] = pages.offsets.ctypes.data, len(pages.offsets), column, first + len(values), pages.width
-            views = (self._fetches[each].data.result() for each in self._arrived)
+            views = (_bytes_of(self._fetches[each]) for each in self._arrived)
             if _is_uncached(fetch.data.result()) and sum(map(len, filter(_is_uncached, views))) > _MOST_UNCACHED_BYTES:
                 limit = self._indexes.objects.cache.limit / 1e9
                 raise UserError(f"the blocks that are in use do not fit in a cache of {limit:g} GB. Raise cache_gb.")
@@ -183,9 +198,14 @@ class RemoteBlocks(MappedBlocks):
 
     def stored(self, document: int) -> NDArray[Any]:
         self._begin()
-        pages, numbers, _ = self._fetches[block := self._await(document)]
+        pages, numbers, *_ = self._fetches[block := self._await(document)]
         row, first = self._documents.rows[document], pages.offsets[pages.rows[numbers.start]]
         return self._arrived[block][pages.offsets[row] - first : pages.offsets[row + 1] - first]
+
+
+def _bytes_of(fetch: _Fetch) -> memoryview:
+    bounds, start = fetch.pages.bounds(fetch.numbers), fetch.pages.index.start
+    return fetch.data.result()[start + bounds[0] : start + bounds[-1]] if fetch.is_whole else fetch.data.result()
 
 
 def _is_uncached(data: memoryview) -> bool:

@@ -87,7 +87,10 @@ class RemoteObjects(CopiedObjects):
                 del pins[file]
 
     def read(self, file: File) -> bytes:
-        return bytes(self.read_range(file, 0, file.size, lambda data: hash_bytes(data) == file.hash, file.hash))
+        return bytes(self.read_whole(file))
+
+    def read_whole(self, file: File) -> memoryview:
+        return self.read_range(file, 0, file.size, lambda data: hash_bytes(data) == file.hash, file.hash)
 
     def read_range(
         self, file: File, start: int, stop: int, is_intact: Callable[[memoryview], bool], key: str = ""

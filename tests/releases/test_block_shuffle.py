@@ -32,11 +32,13 @@ def test_an_epoch_has_every_token_once_in_an_order_of_its_seed(corpus, split):
 
 
 @pytest.mark.parametrize("kind", ["document_batches", "examples"])
+@pytest.mark.slow
 def test_documents_are_those_of_the_full_shuffle(corpus, kind):
     blocks, full = (samples_of(loader_of(corpus.open(), kind, 64, shuffle=each)) for each in ("block", "full"))
     assert blocks != full and Counter(blocks) == Counter(full)
 
 
+@pytest.mark.slow
 def test_patches_cover_the_bytes_of_the_full_shuffle(corpus):
     loaders = (corpus.open().patch_batches(512, shuffle=each) for each in ("block", "full"))
     blocks, full = (sum(np.bincount(b["y"][b["mask"]], minlength=260) for b in loader) for loader in loaders)
@@ -51,6 +53,7 @@ def test_patches_cover_the_bytes_of_the_full_shuffle(corpus):
         ("token_batches", {"mixture": "mix"}),
     ],
 )
+@pytest.mark.slow
 def test_a_state_resumes_on_other_ranks(corpus, kind, options):
     def ranks(batch_size, world_size):
         given = options | {"shuffle": "block", "world_size": world_size}
@@ -68,6 +71,7 @@ def test_a_state_resumes_on_other_ranks(corpus, kind, options):
         loader_of(corpus.open(), kind, size, **options).load_state_dict(before[0].state_dict())
 
 
+@pytest.mark.slow
 def test_ranks_take_equally_many_steps_and_say_which_partition_each_row_is_from(corpus):
     given = {"shuffle": "block", "weights": {"code": 1, "prose": 2}, "partition_ids": True}
     ranks = [list(corpus.open().token_batches(256, 7, rank=rank, world_size=3, **given)) for rank in range(3)]
@@ -86,6 +90,7 @@ def test_ranks_take_equally_many_steps_and_say_which_partition_each_row_is_from(
     assert not pairs_in(code)[stored_pairs(corpus, "partition = 'code'") == 0].any()
 
 
+@pytest.mark.slow
 def test_a_mixture_meets_its_budget_and_repeats_nothing_across_phases_and_edits(small):
     from tests.support.text import prose
 

@@ -45,6 +45,7 @@ def test_select_sends_an_asset_and_what_it_is_read_with_and_more_can_follow(corp
     assert open_store(tmp_path).sql(QUERY).to_pylist() == corpus.sql(QUERY)
 
 
+@pytest.mark.slow
 def test_a_second_release_sends_only_what_changed_and_a_name_never_moves(small, tmp_path):
     small.write("prose/a.jsonl", prose(2000))
     small.configure(patches=False).build()

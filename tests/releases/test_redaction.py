@@ -78,6 +78,7 @@ def test_no_pushed_file_holds_text_from_before_a_map_or_a_credential(redacted):
     assert open_store(redacted.root / "copy")._store.objects.read(release.files["steps.py"]).decode() == STEPS
 
 
+@pytest.mark.slow
 def test_the_pushed_store_serves_the_redacted_text(redacted, tmp_path):
     copy = redacted.root / "copy"
     query = "SELECT id, text, meta, bytes, text_hash, head, start.length FROM kept ORDER BY id"
@@ -110,6 +111,7 @@ def test_the_card_states_the_sources_the_recipe_and_the_funnel(redacted, tmp_pat
     assert "hunter2" not in card and str(redacted.root) not in card
 
 
+@pytest.mark.slow
 def test_diff_names_the_step_and_an_edited_step_is_not_released(small):
     small.write("steps.py", "def short(text):\n    return len(text) < 10_000\n")
     small.configure(steps={"short": {"filter": "steps.py:short"}}).build("selection")

@@ -84,6 +84,7 @@ def test_credentials_are_left_out_of_a_config():
 
 
 @pytest.mark.filterwarnings("ignore::data_assets.loading.freshness.OutdatedWarning")
+@pytest.mark.slow
 def test_a_state_names_its_release_and_goes_on_with_it(released):
     loader = open_store(released.file, release="v1").token_batches(32)
     batches = iter(loader)

@@ -61,6 +61,16 @@ def test_a_url_gives_what_the_block_shuffle_gives_locally(corpus, remote, kind, 
     assert there.state_dict() == here.state_dict() | {"release": "v1"}
 
 
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.slow
+def test_a_cache_with_room_is_filled_with_whole_files_after_the_first_batches(corpus, remote, fetched):
+    assert samples_of(remote().token_batches(16, 64)) == samples_of(
+        corpus.open().token_batches(16, 64, shuffle="block")
+    )
+    assert len(fetched) < 100
+
+
+@pytest.mark.slow
 def test_the_other_readers_work_through_the_cache_or_say_that_it_is_too_small(corpus, remote):
     there, here = remote(), corpus.open()
     assert there.sql(SHARDS) == here.sql(SHARDS)
@@ -87,6 +97,7 @@ def test_a_small_cache_is_never_exceeded_and_an_epoch_is_downloaded_once(corpus,
 
 
 @pytest.mark.usefixtures("small_blocks")
+@pytest.mark.slow
 def test_each_machine_downloads_about_its_share(corpus, remote, fetched):
     for rank in range(4):
         list(remote(f"machine-{rank}").token_batches(128, 8, rank=rank, world_size=4))
@@ -102,6 +113,7 @@ def test_a_resumed_loader_fetches_only_where_it_is(corpus, remote, fetched):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.slow
 def test_workers_and_copies_share_the_cache(corpus, remote, fetched):
     loader, expected = (
         remote().token_batches(128, 32),
@@ -109,6 +121,7 @@ def test_workers_and_copies_share_the_cache(corpus, remote, fetched):
     )
     list(islice(loader, 2))  # So that threads are at work when the workers are forked.
     assert samples_of(DataLoader(loader, batch_size=None, num_workers=2, timeout=60)) == expected
+    list(loader)
     fetched.clear()
     assert samples_of(pickle.loads(pickle.dumps(loader))) == expected and not fetched
 
