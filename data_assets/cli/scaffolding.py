@@ -125,7 +125,7 @@ sources:
     files: "/*.dist-info/METADATA"
     domain: documentation
 steps:  # Built-in ones, SQL, or your own functions. `data-assets build --sample 100` shows what they do.
-  readable: {{filter: starcoder, partitions: [python, cpp]}}
+  long: {{where: bytes >= 1500}}
   private: {{map: redact_pii}}
 validation_fraction: 0.02
 tokenizers:

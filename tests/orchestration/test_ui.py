@@ -203,7 +203,10 @@ def test_a_day_in_the_ui(small, tmp_path_factory):
         look("/jobs", "retrain_tokenizer_bpe")
 
         # One partition of a new tokenizer's shards is current at once.
-        assert materialize("/assets/shards_bpe", all_of("Latest"))["status"] == "SUCCESS"
+        assert (
+            materialize("/assets/shards_bpe?view=partitions&partition=prose", lambda: page.see("1 partition"))["status"]
+            == "SUCCESS"
+        )
         assert "Unsynced" not in look("/assets/shards_bpe?view=partitions&partition=prose", "plot: lengths")
         assert node("shards_bpe", 'staleStatus(partition: "prose")') == {"staleStatus": "FRESH"}
 

@@ -5,7 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 from selenium import webdriver
-from selenium.common.exceptions import WebDriverException
+from selenium.common.exceptions import TimeoutException, WebDriverException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import WebDriverWait
 
@@ -38,7 +38,10 @@ class Browser:
     def until(self, condition, what):
         """The UI polls and redraws, so an element may be missing, covered or replaced at any one try."""
         wait = WebDriverWait(self.driver, PATIENCE_SECONDS, 1, ignored_exceptions=[WebDriverException])
-        return wait.until(lambda _: condition(), f"{what}, at {self.driver.current_url}")
+        try:
+            return wait.until(lambda _: condition())
+        except TimeoutException:
+            raise AssertionError(f"{what}, at {self.driver.current_url}:\n{self.text}") from None
 
     def find(self, xpath):
         return self.driver.find_elements(By.XPATH, xpath)
