@@ -21,7 +21,7 @@ from data_assets.store.manifests import LostManifestError, Manifest
 from data_assets.store.refs import Node
 from data_assets.store.schema import Column, Table
 
-_NGRAM_SAMPLE_MB = 32
+_NGRAM_SAMPLE_MB = 64
 _MOST_PASSES = 4  # Over the sample, unless `steps` is set.
 _HEAD_WIDTH = 64
 _CURVE_POINTS = 200

@@ -46,7 +46,7 @@ def test_a_retraining_that_failed_is_not_made_up_for_unasked(moved_on):
 
 
 def test_spelling_out_what_holds_anyway_refits_nothing(moved_on):
-    moved_on.configure(tokenizers={"bpe": {"vocab_size": 400, "eos_token": "</s>"}}, entropy={"sample_mb": 32})
+    moved_on.configure(tokenizers={"bpe": {"vocab_size": 400, "eos_token": "</s>"}}, entropy={"sample_mb": 64})
     assert not work_done(moved_on.build("tokenizer", "entropy_model"))
 
 
