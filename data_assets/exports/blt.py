@@ -28,7 +28,7 @@ _SCHEMA = pa.schema(
 def write_blt(job: ExportJob) -> Usage:
     snapshot = job.snapshot
     if not snapshot.has("entropies"):
-        raise UserError("blt needs entropies. Set `patches: {mode: entropy}` and run `data-assets build`.")
+        raise UserError("blt needs entropies. Build with `patches: {mode: entropy}`, and leave `store_entropies` on.")
     rules = {}
     for text, entropies in zip(snapshot.of("byte_shards"), snapshot.of("entropies"), strict=True):
         partition = str(text.partition)

@@ -47,11 +47,16 @@ class Names:
     def partitions(self) -> dg.DynamicPartitionsDefinition:
         return dg.DynamicPartitionsDefinition(name=self.of("partition"))
 
-    def sync_partitions(self, instance: dg.DagsterInstance, project: Project) -> None:
+    def sync_partitions(self, instance: dg.DagsterInstance, project: Project, *, spare_new: bool = False) -> None:
+        """Sensors spare a key that was added by hand: if it went before its run, Dagster would raise, unexplained."""
         known = set(instance.get_dynamic_partitions(name := self.of("partition")))
         if added := [key for key in project.partitions if key not in known]:
             instance.add_dynamic_partitions(name, added)
-        for key in known.difference(project.partitions):
+        gone = sorted(known.difference(project.partitions))
+        if gone and spare_new:
+            status = instance.get_status_by_partition(self.keys(project)["raw"], gone, self.partitions) or {}
+            gone = [key for key in gone if status.get(key)]
+        for key in gone:
             instance.delete_dynamic_partition(name, key)
 
     def is_building(self, instance: dg.DagsterInstance, project: Project) -> bool:

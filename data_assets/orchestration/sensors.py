@@ -139,7 +139,7 @@ def change_sensor(names: Names, loaded: Project, jobs: Sequence[Any]) -> dg.Sens
         try:
             if names.is_building(instance, project := names.project()):
                 return dg.SkipReason("A run is under way.")
-            names.sync_partitions(instance, project)
+            names.sync_partitions(instance, project, spare_new=True)
             order = list(instance.get_dynamic_partitions(names.of("partition")))
             stopped = dg.RunsFilter(
                 statuses=[dg.DagsterRunStatus.CANCELED], tags={SENSOR_TAG: names.of("build_changes")}
@@ -229,7 +229,7 @@ def reconcile(names: Names, project: Project, instance: dg.DagsterInstance, sent
 
     `sent` has a digest of each asset's checks as they were last reported, and the result is that for the next call.
     """
-    names.sync_partitions(instance, project)
+    names.sync_partitions(instance, project, spare_new=True)
     if names.is_building(instance, project):
         return sent
     states, reporter = plan_everything(project).states, Reporter(names, project, instance)

@@ -187,6 +187,7 @@ def test_labels_differ_and_job_names_are_plain(small):
 
 def test_a_partition_added_by_hand_gives_a_message(deployment):
     deployment.instance.add_dynamic_partitions("partition", ["mine"])
+    deployment.tick("upkeep")
     assert "Partitions are not added in Dagster" in failure_text(deployment.materialize("chunks", "mine"))
     assert sorted(deployment.instance.get_dynamic_partitions("partition")) == ["code", "prose"]
 
