@@ -1,9 +1,11 @@
 """Choosing the manifests that a reader is given, and keeping them from `gc` while it has them."""
 
 import fcntl
+import math
 import os
 import resource
 import weakref
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,17 +13,18 @@ from pathlib import Path
 from data_assets.errors import UserError, suggest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import LostManifestError, Manifest
-from data_assets.store.refs import Ref
+from data_assets.store.refs import Node, Ref
 
 
 class MixedFitsError(UserError):
-    """Partitions were made with different tokenizers, models or thresholds."""
+    """Partitions were made with different tokenizers, models, thresholds or choices among their duplicates."""
 
 
 def served(store: Store, asset: str, partitions: Sequence[str] | None = None) -> list[Manifest]:
     """The last passing manifests of a partitioned asset, in order of partition: all that exist, or those named.
 
-    While a refit has reached only some of them, they are given as they were before it.
+    While a refit, or a text's move between partitions, has reached only some of them, they are given as they
+    were before it.
     """
     refs = {str(node.partition): ref for node, ref in store.refs.all(asset).items()}
     current = {name: ref.current for name, ref in refs.items() if ref.current}
@@ -31,12 +34,14 @@ def served(store: Store, asset: str, partitions: Sequence[str] | None = None) ->
     manifests = [store.manifests.read(current[name]) for name in sorted(set(partitions or current))]
     try:
         require_one_fit(store, manifests)
+        _require_served_once(store, manifests)
     except MixedFitsError:
         for earlier in _earlier_moments({name: refs[name] for name in partitions or refs}):
             with suppress(MixedFitsError, LostManifestError):
                 if earlier and earlier.keys() >= set(partitions or ()):
                     manifests = [store.manifests.read(earlier[name]) for name in sorted(earlier)]
                     require_one_fit(store, manifests)
+                    _require_served_once(store, manifests)
                     return manifests
         raise
     return manifests
@@ -65,6 +70,48 @@ def require_one_fit(store: Store, manifests: Sequence[Manifest]) -> None:
                 f"{first.asset} of {first.partition!r} and {second.partition!r} come from different versions of "
                 f"{asset}, and cannot be read together. Run `data-assets build --select {first.asset}`."
             )
+
+
+def _require_served_once(store: Store, manifests: Sequence[Manifest]) -> None:
+    """Partitions that share texts must come from selections that stood together."""
+    searches = [when for when, _ in store.refs.get(Node("duplicates")).changes if when]  # None in a release.
+    spans = {}
+    for manifest in manifests if searches else ():
+        used = store.manifests.lineage(manifest).get("selection")
+        if used and used is not manifest:
+            spans[manifest.partition] = _span(store, used, searches)
+    for key, (start, end, others) in spans.items():
+        for other in others & spans.keys():
+            if start >= spans[other][1] or spans[other][0] >= end:
+                raise MixedFitsError(
+                    f"{manifests[0].asset} of {key!r} and {other!r} would have some texts twice or not at all, and "
+                    f"cannot be read together. Run `data-assets build --select {manifests[0].asset}`."
+                )
+
+
+def _span(store: Store, used: Manifest, searches: Sequence[float]) -> tuple[float, float, set[str]]:
+    """After which search for duplicates a selection's data came and went, and whom it or a later one relies on."""
+    start, end, others = 0.0, math.inf, set(used.report.get("relies_on", ()))
+    changes = store.refs.get(Node(used.asset, used.partition)).changes
+    place = max((index for index, (_, id_) in enumerate(changes) if id_ == used.id), default=None)
+    if place is None:
+        return start, end, others
+
+    def read(manifest_id: str | None) -> Manifest | None:
+        with suppress(LostManifestError):
+            return store.manifests.read(manifest_id) if manifest_id else None
+        return None
+
+    for when, manifest_id in changes[place + 1 :]:
+        later = read(manifest_id)
+        others.update(later.report.get("relies_on", ()) if later else ())
+        if not later or later.data_version != used.data_version:
+            end = min(end, bisect(searches, when))
+    for when, manifest_id in reversed(changes[: place + 1]):
+        if not (earlier := read(manifest_id)) or earlier.data_version != used.data_version:
+            break
+        start = bisect(searches, when)
+    return start, end, others
 
 
 class Lease:

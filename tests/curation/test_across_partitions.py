@@ -183,3 +183,18 @@ def test_a_partition_that_is_all_copies_goes_through_the_whole_graph(corpus):
         *"ab"
     ]
     assert next(iter(corpus.open().token_batches(seq_len=16, batch_size=2)))["inputs"].shape == (2, 16)
+
+
+@pytest.mark.parametrize("behind", ["a", "b"])
+def test_readers_get_a_text_once_while_its_move_has_reached_only_some_shards(corpus, behind):
+    def read():
+        rows = corpus.open().dataset(text=True)
+        return [partition for partition, text in zip(rows["partition"], rows["text"], strict=True) if text == X]
+
+    corpus.configure(tokenizers={"bpe": {"vocab_size": 300}}).build()
+    corpus.configure(selection=ALL | {"prefer": ["b"]}).build("selection")
+    corpus.build(partitions=[key for key in "abc" if key != behind])  # As if its shards had failed.
+    with pytest.warns(UserWarning):
+        assert read() == ["a"]
+    corpus.build()
+    assert read() == ["b"]
