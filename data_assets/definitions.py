@@ -38,7 +38,7 @@ def _mistake(message: str) -> dg.Definitions:
         description=f"{advice}\n\n{textwrap.indent(message, '    ')}",
         check_specs=[dg.AssetCheckSpec("valid", asset=key)],
     )
-    def mistake() -> None:
+    def mistake() -> dg.MaterializeResult[None]:
         raise dg.Failure(message)
 
     @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING, description="Reports the mistake in the config.")

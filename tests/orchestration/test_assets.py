@@ -208,3 +208,12 @@ def test_outdated_shards_say_so_until_they_are_rebuilt(deployment, small):
         assert not outdated.passed and f"shards/bpe[{key}] is outdated" in outdated.metadata["result"].text
         assert deployment.materialize("shards/bpe", key).success
     assert deployment.check("shards/bpe", "up_to_date").passed
+
+
+def test_a_mistake_in_the_config_takes_the_graphs_place(small, monkeypatch):
+    from data_assets.definitions import defs
+
+    monkeypatch.setenv("DATA_ASSETS_CONFIG", str(small.configure(tokenisers={}).file))
+    dg.Definitions.validate_loadable(definitions := defs())
+    (spec,) = definitions.resolve_all_asset_specs()
+    assert "did you mean 'tokenizers'" in spec.description
