@@ -24,6 +24,7 @@ from data_assets.errors import UserError, suggest
 from data_assets.plots import Plot
 from data_assets.sources.chunks import DOCUMENTS
 from data_assets.sources.partitions import known_partitions, source_name
+from data_assets.store.credentials import without_secrets
 from data_assets.store.fingerprints import Stamp, fingerprints, stamp
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
@@ -88,6 +89,8 @@ def prepare(config: Config, store: Store, name: str, step: Step, label: str) -> 
         "inputs": digest(content),
     }
     settings |= {"batched": batched, "version": step.version}
+    if (shown := without_secrets(step.arguments, is_users=True)) != step.arguments:  # Manifests hold the settings.
+        settings |= {"with": shown, "credentials": digest(step.arguments)}
     needs: Needs = "gpu" if step.gpus else "core"
     return Call(name, step.kind, step.target, label, settings, code, arguments, batched, stamps, needs)
 

@@ -278,3 +278,11 @@ def test_a_step_that_drops_everything_warns(one_step):
     workspace = one_step("filter", "def step(text): return False")
     workspace.build("steps")
     assert workspace.column("SELECT name FROM checks WHERE NOT passed") == ["keeps_documents"]
+
+
+def test_a_credential_reaches_its_step_and_not_the_store(one_step):
+    for secret in ("first-secret", "the-second-secret"):
+        workspace = one_step("annotate", "def step(api_key): return len(api_key)", **{"with": {"api_key": secret}})
+        workspace.build("selection")
+        assert workspace.column("SELECT DISTINCT own FROM kept") == [len(secret)]
+    assert not any(b"-secret" in path.read_bytes() for path in workspace.store.root.rglob("*") if path.is_file())
