@@ -2,6 +2,7 @@
 
 import os
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 
 import dagster as dg
@@ -38,7 +39,8 @@ def _mistake(message: str) -> dg.Definitions:
         description=f"{advice}\n\n{textwrap.indent(message, '    ')}",
         check_specs=[dg.AssetCheckSpec("valid", asset=key)],
     )
-    def mistake() -> dg.MaterializeResult[None]:
+    def mistake() -> Iterator[dg.AssetCheckResult]:
+        yield dg.AssetCheckResult(passed=False, metadata={"result": message})
         raise dg.Failure(message)
 
     @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING, description="Reports the mistake in the config.")
