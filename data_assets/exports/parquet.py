@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 
+from data_assets.curation.builtin.pii import redact_values
 from data_assets.errors import UserError
 from data_assets.exports.job import TOKENIZER_FOLDER, ExportJob, Usage, copy_tokenizer, tokenizer_of
 from data_assets.exports.provenance import provenance
 from data_assets.loading.snapshot import documents_in
 from data_assets.machine import usable_cores
 from data_assets.store import tables
-from data_assets.store.manifests import Part
+from data_assets.store.manifests import Manifest, Part
 from data_assets.store.side_files import ANNOTATION, annotations
 from data_assets.store.tables import take_rows
 
@@ -29,8 +30,9 @@ def write_parquet(job: ExportJob) -> Usage:
     copy_tokenizer(job)
     snapshot = job.snapshot
     chunks = [
-        (f"{shards.partition}/{number:05}.parquet", chunk, shard)
+        (f"{shards.partition}/{number:05}.parquet", chunk, shard, redacts)
         for selection, shards in zip(snapshot.of("selection"), snapshot.manifests, strict=True)
+        for redacts in [_redacts(job, selection)]
         for number, (chunk, shard) in enumerate(zip(selection.parts, shards.parts, strict=True))
     ]
     added = _annotations(job)
@@ -56,10 +58,17 @@ def _annotations(job: ExportJob) -> pa.Schema:
         raise UserError(f"an annotation has different types in two partitions. Export them apart. {error}") from None
 
 
-def _write_chunk(job: ExportJob, added: pa.Schema, name: str, chunk: Part, shard: Part) -> int:
+def _redacts(job: ExportJob, selection: Manifest) -> bool:
+    lineage = job.snapshot.store.manifests.lineage(selection).values()
+    return any(manifest.recipe.settings.get("map") == "redact_pii" for manifest in lineage)
+
+
+def _write_chunk(job: ExportJob, added: pa.Schema, name: str, chunk: Part, shard: Part, redacts: bool) -> int:
     if not (splits := [split for split in job.splits if documents_in(shard, split)]):
         return 0
     documents = tables.read_kept(chunk.files, job.snapshot.store.objects.present, _COLUMNS + annotations(chunk.files))
+    for column in annotations(chunk.files) if redacts else ():  # One may quote the text as it was before.
+        documents = documents.set_column(documents.column_names.index(column), column, redact_values(documents[column]))
     if added:
         schema = pa.schema([*documents.select(_COLUMNS).schema, *added])
         both = pa.concat_tables([schema.empty_table(), pa.table(documents)], promote_options="permissive")

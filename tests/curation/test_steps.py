@@ -114,11 +114,17 @@ def test_all_that_follows_has_the_rewritten_text(project, tmp_path):
 
 def test_redacted_text_is_in_no_export(workspace, tmp_path):
     workspace.write("a/a.jsonl", [f"{text} Write to secret{n}@hidden.org." for n, text in enumerate(prose(30))])
-    steps, tokenizers = {"private": {"map": "redact_pii"}}, {"bpe": {"vocab_size": 2000}}
+    quoting = "def quote(text): return {'all': text, 'last': text.split()[-2:], 'n': 1} if '0@' not in text else None"
+    workspace.write("mine.py", quoting)
+    steps = {"quoted": {"annotate": "mine.py:quote"}, "private": {"map": "redact_pii"}}
+    tokenizers = {"bpe": {"vocab_size": 2000}}
     workspace.configure(sources={"a": {"path": "a"}}, steps=steps, tokenizers=tokenizers, patches=False).build()
     workspace.run("export", "parquet", str(out := tmp_path / "out"))
     assert "secret" not in next(out.rglob("tokenizer.json")).read_text()
-    assert "hidden.org" not in str(pq.read_table(out / "train").to_pylist())
+    rows = pq.read_table(out / "train").to_pylist()
+    assert "hidden.org" not in str(rows)
+    redacted = {"all": rows[1]["text"], "last": ["to", "email@example.com."], "n": 1}
+    assert [row["quoted"] for row in rows[:2]] == [None, redacted]
     assert not any("hidden.org" in text for text in workspace.open().dataset(text=True)["text"])
 
 

@@ -99,3 +99,18 @@ def _for_ipv6(found: re.Match[str]) -> str:
         if (is_public := _is_public(address)) is not None:
             return IPV6 + found[0][len(address) :] if is_public else found[0]
     return found[0]
+
+
+def redact_values(values: pa.Array) -> pa.Array:
+    """An annotation, with each string in it redacted. Other values that could hold text become null."""
+    kind, missing = values.type, values.is_null()
+    if pa.types.is_struct(kind):
+        return pa.StructArray.from_arrays([*map(redact_values, values.flatten())], fields=list(kind), mask=missing)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        lists = values.cast(pa.list_(kind.value_type))
+        offsets = pa.concat_arrays([lists.offsets])
+        return pa.ListArray.from_arrays(offsets, redact_values(lists.values), mask=missing).cast(kind)
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_dictionary(kind):
+        texts = pa.array(redact_pii(values.cast(pa.string()).fill_null("")), pa.string())
+        return pc.if_else(missing, None, texts).cast(kind)
+    return values if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) else pa.nulls(len(values), kind)
