@@ -23,7 +23,7 @@ from data_assets.curation.steps import incoming, last_step
 from data_assets.engine.asset import Asset, Rows
 from data_assets.engine.context import Context, Output
 from data_assets.engine.work import Task, Unit
-from data_assets.errors import UserError, suggest
+from data_assets.errors import TransientError, UserError, suggest
 from data_assets.sources.partitions import known_partitions
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
@@ -106,9 +106,19 @@ class Duplicates(Asset):
             matches = [fnmatchcase(str(manifest.partition), pattern) for pattern in self._chosen.prefer]
             return [*matches, True].index(True), str(manifest.partition)
 
+        def read(manifest: Manifest, place: int) -> tuple[Manifest | None, list[Chunk]]:
+            try:
+                return manifest, self._chunks(context, manifest, place)
+            except TransientError:
+                raise
+            except UserError:  # Its `where` or a filter fails. Its own selection meets that error, and reports it.
+                served = self.store.current(Node(self.stand_in, manifest.partition))
+                return served, self._chunks(context, served, place) if served else []
+
         ranked = sorted(context.partitions, key=rank)
         with ThreadPoolExecutor(context.workers.slots) as threads:  # Or small partitions would leave workers idle.
-            listed = list(threads.map(partial(self._chunks, context), ranked, range(len(ranked))))
+            taking_part = [(m, chunks) for m, chunks in threads.map(read, ranked, range(len(ranked))) if m]
+        ranked, listed = [manifest for manifest, _ in taking_part], [chunks for _, chunks in taking_part]
         files, overlap = find_duplicates(context, [chunk for own in listed for chunk in own], self._chosen)
         starts, parts = {}, list[Part]()
         for manifest, chunks in zip(ranked, listed, strict=True):

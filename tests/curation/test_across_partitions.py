@@ -198,3 +198,19 @@ def test_readers_get_a_text_once_while_its_move_has_reached_only_some_shards(cor
         assert read() == ["a"]
     corpus.build()
     assert read() == ["b"]
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_a_condition_that_fails_in_one_partition_holds_back_no_other(corpus, is_served):
+    corpus.configure(selection=ALL | {"where": "coalesce((meta->>'n')::INT, 1) > 0"})
+    if is_served:
+        corpus.build()
+    corpus.write("a/1.jsonl", [{"text": Z, "n": "many"}])
+    corpus.write("c/1.jsonl", [X, Z])
+    outcomes = corpus.try_build()
+    assert failed(outcomes) == ["selection[a]"]
+    assert "cannot run" in outcomes["selection[a]"].state.reason
+    assert served(corpus) == ["a" if is_served else "b", "b", "c"]
+    corpus.write("a/1.jsonl", [{"text": Z, "n": 2}])
+    corpus.build()
+    assert served(corpus) == ["a", "b", "a"]
