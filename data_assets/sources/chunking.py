@@ -110,6 +110,11 @@ class Chunker:
         while self._bytes.total() > HELD_BYTES:
             self._write(self._bytes.most_common(1)[0][0])
 
+    def add_empty(self, partition: str) -> None:
+        """A chunk with no rows, to carry the counts of files that gave none."""
+        fields = map(self._documents.field, ("split", "text", "meta", "source_file", "source_row"))
+        self._held[partition].append(self._annotated(pa.RecordBatch.from_pylist([], pa.schema(fields))))
+
     def finish(self) -> list[Part]:
         for partition in sorted(self._held):
             self._write(partition)

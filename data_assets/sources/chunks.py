@@ -197,6 +197,8 @@ def write_chunks(
             batch = with_starcoder_header_in_meta(batch)
         for partition, rows in router.route(batch) if router else [(key, batch)]:
             chunker.add(partition, rows)
+    if reader.left_out and not rows_read and not router:
+        chunker.add_empty(key)
     if parts := chunker.finish():
         # The readers' count stands, so a row that went missing on the way fails `rows_add_up`.
         counts = parts[-1].counts

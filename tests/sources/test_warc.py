@@ -194,3 +194,10 @@ def test_huge_records_are_passed_in_bounded_memory(read):
     tracemalloc.stop()
     assert [text or why for _, text, why in rows] == ["a page of over 32 MB"] * 2 + [PAGE]
     assert peak < size / 2
+
+
+def test_a_file_with_no_page_still_counts_its_records(corpus):
+    corpus.write("data/robots.warc", record("request", b"GET / HTTP/1.1\r\n\r\n"))
+    corpus.configure(validation_fraction=0.5)
+    assert corpus.source().rows("text") == []
+    assert corpus.manifest("chunks[data]").counts["left_out:request record"] == 1
