@@ -54,6 +54,8 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
 	touch $@
 
+# dagster-postgres asks for one exact Dagster, and its releases may lag.
 $(INSTALLED_DEV): pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev,ray,s3]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt --no-deps dagster-postgres
 	touch $@ $(INSTALLED)

@@ -105,7 +105,7 @@ def postgres():
         run("initdb", "--no-sync", "-A", "trust", "-U", "test", "-E", "UTF8")
         run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "start")
         try:
-            yield f"postgresql://test@127.0.0.1:{port}/postgres"
+            yield f"postgresql+psycopg2://test@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "-m", "immediate", "stop")
 
