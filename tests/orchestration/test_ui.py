@@ -270,7 +270,8 @@ def test_a_day_in_the_ui(small, tmp_path_factory):
         assert small.run(*shlex.split(command)).stdout.count("a.jsonl") == 30
 
         small.configure(sources=sound)
-        wait_for(lambda: set(checks("chunks").values()) == {"SUCCEEDED"}, "the red checks to go with their sources")
+        expected = dict.fromkeys(checks("chunks"), "SUCCEEDED") | {"steady_size": "FAILED"}  # `code` has grown.
+        wait_for(lambda: checks("chunks") == expected, "the red checks to go with their sources")
         assert colours("chunks") == (2, 0)
 
         family = process.children(recursive=True)
