@@ -88,7 +88,6 @@ class TransformerScorer:
     def entropies(self, text: Text, offsets: Offsets) -> NDArray[np.float16]:
         return np.concatenate([np.empty(0, np.float16), *self.pieces(text, offsets)])
 
-    @torch.no_grad()
     def incremental(self) -> Callable[[int], float]:
         text = bytearray()
 
@@ -100,6 +99,7 @@ class TransformerScorer:
 
         return entropy_after
 
+    @torch.no_grad()
     def pieces(self, text: Text, offsets: Offsets) -> Iterator[NDArray[np.float16]]:
         in_flight: deque[tuple[Tensor, torch.cuda.Event | None]] = deque()
 
