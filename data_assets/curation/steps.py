@@ -5,6 +5,7 @@ and settings, and by only those files that it reads, so an edit reruns later ste
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -16,9 +17,10 @@ from data_assets import plots
 from data_assets.config.project import Config
 from data_assets.config.steps import Kind, Step
 from data_assets.curation.step_code import BUILT_IN, Code, built_in, find_code
+from data_assets.curation.tables import KEPT
 from data_assets.engine.asset import Asset, Document, Rows, Section
 from data_assets.engine.checks import Bounds, Check, bounded
-from data_assets.engine.context import Context, Output
+from data_assets.engine.context import Context, Cost, Output
 from data_assets.engine.work import Needs, Task, Unit
 from data_assets.errors import UserError, suggest
 from data_assets.plots import Plot
@@ -36,6 +38,13 @@ from data_assets.store.side_files import ANNOTATION, REWRITE, annotations, role_
 _VERSION = 1  # Raise it when the same step gives other side files.
 _VERBS = {"map": "Rewrites", "annotate": "Annotates", "filter": "Filters", "where": "Filters"}
 _EXAMPLES_SHOWN = 12
+_FUNNEL = {
+    "documents in": "documents_in",
+    "documents out": "documents",
+    "bytes in": "bytes_in",
+    "bytes out": "bytes",
+    "changed": "changed",
+}
 
 
 @dataclass(frozen=True)
@@ -87,8 +96,9 @@ def prepare(config: Config, store: Store, name: str, step: Step, label: str) -> 
         "code": code.digest,
         "with": step.arguments,
         "inputs": digest(content),
+        "batched": batched,
+        "version": step.version,
     }
-    settings |= {"batched": batched, "version": step.version}
     if (shown := without_secrets(step.arguments, is_users=True)) != step.arguments:  # Manifests hold the settings.
         settings |= {"with": shown, "credentials": digest(step.arguments)}
     needs: Needs = "gpu" if step.gpus else "core"
@@ -188,7 +198,7 @@ def _columns_read(context: Context, call: Call, files: Mapping[str, File]) -> li
     if not call.code:
         return [name for name in columns if words_in(name) <= words_in(call.target)]
     unit = Unit(digest("parameters", call.key), partial(_work, "describe", call))
-    parameters = replace(context, cost=type(context.cost)()).run([unit], checked=False)[0].report["parameters"]
+    parameters = replace(context, cost=Cost()).run([unit], checked=False)[0].report["parameters"]
     for name, required in parameters.items():
         if required and name not in columns:
             raise UserError(
@@ -219,9 +229,7 @@ def _of_one_type(context: Context, call: Call, results: list[Part]) -> list[Part
 
 class Steps(Asset):
     kind, label = "steps", "step"
-    tables: Sequence[Table] = (
-        Table("step", tuple(column._replace(made_from=()) for column in DOCUMENTS.columns), is_view=False),
-    )
+    tables: Sequence[Table] = (Table("step", KEPT.columns, is_view=False),)
     headline = ("documents", "drops", "changed")
 
     def __init__(self, config: Config, store: Store, name: str) -> None:
@@ -279,7 +287,8 @@ class Steps(Asset):
         return any(fnmatchcase(key, glob) for key in keys for glob in self._step.partitions or ["*"])
 
     def settings(self, partition: str | None) -> dict[str, Any]:
-        return dict(self._call.settings) if self._call and self._applies(str(partition)) else {"partitions": "others"}
+        call = self._call  # Even where the step does not apply, since a misspelt glob applies nowhere.
+        return dict(call.settings) if self._applies(str(partition)) else {"partitions": "others"}
 
     def validate(self) -> None:
         if self._call.kind == "where":
@@ -306,13 +315,7 @@ class Steps(Asset):
         return super().summary(manifests).replace(" drops", " drop").replace(" drop", " dropped")
 
     def details(self, manifest: Manifest) -> dict[str, Rows]:
-        names = {
-            "documents in": "documents_in",
-            "documents out": "documents",
-            "bytes in": "bytes_in",
-            "bytes out": "bytes",
-        }
-        counts = {title: manifest.counts.get(name, 0) for title, name in (names | {"changed": "changed"}).items()}
+        counts = {title: manifest.counts.get(name, 0) for title, name in _FUNNEL.items()}
         return {"funnel": [{"step": self.key.name, **counts}]}
 
     def examples(self, manifest: Manifest) -> Rows:
@@ -332,15 +335,8 @@ class Steps(Asset):
         yield "examples", self.examples(manifest)
         if manifest.counts.get("drops"):
             earlier = self.store.manifests.read(manifest.recipe.inputs[self.upstream[0]]).breakdown("dropped")
-            own = {
-                why: n - earlier.get(why, 0)
-                for why, n in manifest.breakdown("dropped").items()
-                if n != earlier.get(why)
-            }
-            yield (
-                "dropped by reason",
-                [{"dropped": why, "documents": own[why]} for why in sorted(own, key=lambda w: -own[w])],
-            )
+            own = Counter(manifest.breakdown("dropped")) - Counter(earlier)
+            yield "dropped by reason", [{"dropped": why, "documents": count} for why, count in own.most_common()]
         role = ANNOTATION + self.key.name
         if any(role in part.files for part in manifest.parts):
             paths, note = plots.some_files(self.store, manifest, role)
