@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALLED_DEV := .venv/.installed-dev
 GPU_NODE := .venv/gpu-node
+DATATROVE := .peers/datatrove-env
 
 .PHONY: demo ui install test test-slow test-gpu-node test-kills lint peers
 
@@ -35,10 +36,17 @@ lint: $(INSTALLED_DEV)
 	$(BIN)/lint-imports
 
 # The benchmarks' peers that cannot share an environment with this package.
-peers: $(INSTALLED_DEV)
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .peers \
-		tokenizers==1.0.1 gigatoken==0.10.0 awkward awkward-cpp \
-		litdata==0.2.78 lightning-utilities obstore tifffile pillow
+peers: $(INSTALLED_DEV) .peers/.installed $(DATATROVE)/.installed
+
+.peers/.installed: benchmarks/requirements/libraries.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .peers -r $<
+	touch $@
+
+$(DATATROVE)/.installed: benchmarks/requirements/datatrove.txt
+	$(PYTHON) -m venv $(DATATROVE)
+	$(DATATROVE)/bin/python -m pip install --quiet --no-deps -r $<
+	@$(DATATROVE)/bin/python -c "import magic" || { echo "datatrove's WARC reader needs libmagic: apt-get install libmagic1"; exit 1; }
+	touch $@
 
 # A CUDA build of the oldest torch that is supported: 5 GB. `transformers` is the tests' oracle.
 $(GPU_NODE)/.installed: constraints.txt
