@@ -44,6 +44,13 @@ class Mixture(Section):
     tokenizer: TokenizerName | None = None
     max_epochs: float = Field(4, gt=0, allow_inf_nan=False)
 
+    @field_validator("phases", mode="before")
+    @classmethod
+    def _phases_are_listed(cls, given: Any) -> Any:
+        if not isinstance(given, list | tuple):
+            raise ValueError("must be a list, such as [{tokens: 1B, weights: {web: 3, code: 1}}]")
+        return given
+
     def tokenizer_among(self, tokenizers: Collection[str]) -> str:
         """The one named, the only one, or else `bpe`."""
         name = self.tokenizer or (next(iter(tokenizers)) if len(tokenizers) == 1 else "bpe")

@@ -1,5 +1,6 @@
 """The whole config file, and reading it."""
 
+import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +20,7 @@ from pydantic import (
 from data_assets.config.entropy import Entropy, Patches
 from data_assets.config.mixtures import Mixture, MixtureName
 from data_assets.config.quality import Checks
-from data_assets.config.section import PartitionKey, Section, explain_invalid
+from data_assets.config.section import QUOTING_HINT, PartitionKey, Section, explain_invalid
 from data_assets.config.selection import Selection
 from data_assets.config.sources import Source
 from data_assets.config.steps import Step, StepName
@@ -30,8 +31,15 @@ from data_assets.errors import UserError
 class Compute(Section):
     workers: PositiveInt | None = None  # Default: as many as this process has cores and memory for.
     gpus: NonNegativeInt | None = None  # Default: all there are.
-    # Ray takes other words, such as "local", as a request to start a cluster.
-    ray: str | None = Field(default=None, pattern=r"^(auto|[^/\s]+:\d{1,5})$")
+    ray: str | None = None
+
+    @field_validator("ray")
+    @classmethod
+    def _names_a_cluster(cls, given: str | None) -> str | None:
+        # Ray takes other words, such as "local", as a request to start a cluster.
+        if given is not None and not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", given):
+            raise ValueError("must be auto, or the HOST:PORT of a running cluster's head node")
+        return given
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -134,6 +142,7 @@ def load_config(file: Path) -> Config:
         raise UserError(f"{file} is a folder. Name the config file, such as {file / CONFIG_NAME}.") from None
     except yaml.YAMLError as error:
         hint = "\nPut a glob that starts with * in quotes." * ("alias" in str(error))
+        hint += f"\n{QUOTING_HINT}" * ("flow mapping" in str(error))
         raise UserError(f"{file} is not valid YAML: {error}{hint}") from None
     except ValidationError as error:
         raise UserError(f"{file}: {explain_invalid(error)}") from None

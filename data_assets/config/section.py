@@ -10,14 +10,28 @@ from data_assets.errors import suggest
 
 # These become file names, Dagster keys and shell arguments.
 _PARTITION_KEY = re.compile(r"(?!.*\.\.)\w[\w.+#-]{0,79}")
+QUOTING_HINT = "Inside {...}, put quotes around a value that has a comma, a colon or a bracket."
+# By Pydantic's type of error, where its own message speaks of Python and not of YAML.
+_MESSAGES = {
+    "missing": "this key is required",
+    "tuple_type": "must be a list, such as [a, b]",
+    "dict_type": "must be keys with values, such as {a: 1}",
+    "string_pattern_mismatch": "this cannot be a name: use up to 64 letters, digits and _, and start with a letter",
+}
 
 
 def explain_invalid(error: ValidationError) -> str:
-    """A line for each mistake, which starts with its key."""
-    return "\n".join(
-        ": ".join(filter(None, [".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")]))
-        for item in error.errors()
-    )
+    """A line for each mistake, which starts with its key. A list's items count from 1."""
+    items, lines = error.errors(), []
+    parents = {item["loc"][:depth] for item in items for depth in range(len(item["loc"]))}
+    for item in items:
+        if item["type"] == "too_short" and item["loc"] in parents:  # Only because its items were refused.
+            continue
+        key = "".join(f"[{each + 1}]" if isinstance(each, int) else f".{each}" for each in item["loc"])
+        message = re.sub(r"^Value error, | after validation", "", _MESSAGES.get(item["type"], item["msg"]))
+        message = re.sub(r"^(Input|String|Tuple|Dictionary) should", "must", message)
+        lines.append(": ".join(filter(None, [key.removeprefix(".").removesuffix(".[key]"), message])))
+    return "\n".join(lines)
 
 
 def valid_partition_key(key: str) -> str:
@@ -47,10 +61,16 @@ class Section(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
             if key not in known:
-                homes = " or ".join(cls._sections_with(key))
-                hint = f"it belongs under {homes}" if homes else suggest(str(key), known)
-                raise ValueError(f"unknown key {key!r}; {hint}")
+                raise ValueError(f"unknown key {key!r}; {cls._hint(str(key), given, known)}")
         return given
+
+    @classmethod
+    def _hint(cls, key: str, given: Any, known: list[str]) -> str:
+        if homes := " or ".join(cls._sections_with(key)):
+            return f"it belongs under {homes}"
+        if not key.isidentifier() and given.get(key) is None:  # YAML has cut `{where: a IN (1, 2)}` at the comma.
+            return f"it has no value. {QUOTING_HINT}"
+        return suggest(key, known)
 
     @classmethod
     def _sections_with(cls, key: str) -> Iterator[str]:

@@ -47,6 +47,13 @@ class Step(Section):
     def target(self) -> str:
         return str(getattr(self, self.kind))
 
+    @classmethod
+    def _hint(cls, key: str, given: Any, known: list[str]) -> str:
+        hint = super()._hint(key, given, known)
+        if "where" in given:
+            return hint
+        return f"{hint}{'' if hint.endswith(('?', '.')) else '.'} The step's own settings go under `with`."
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if sum(bool(getattr(self, kind)) for kind in _KINDS) != 1:

@@ -1,4 +1,4 @@
-"""Finding the documents that share a key, and joining them into components that can be settled apart.
+"""Finding the documents that share a key, and joining them into components that can be compared independently.
 
 A key is a band, or the hash of a whole text. It only proposes: a chance match costs a comparison, and changes nothing.
 """

@@ -233,8 +233,8 @@ def held_back(
                 failing not in now.failing and old[key, failing] != new[key, failing]
             ):
                 detail = (
-                    f"it shares texts with {failing}, which cannot be updated. Alone, this version would have some "
-                    "served twice or not at all, so it waits"
+                    f"it shares texts with {failing}, which failed to build. Publishing only this partition would "
+                    f"repeat or lose some of them, so it keeps its last version until {failing} builds"
                 )
                 sql = f"FROM overlap WHERE list_has_all([partition, kept_in], ['{key}', '{failing}'])"
                 held[key] = Verdict("served_once", False, True, detail, sql, [])

@@ -12,7 +12,7 @@ from data_assets.curation import dedup, duplicates, exclusions
 from data_assets.curation.exclusions import EVALUATION, EvaluationFile, dropped_since, selection_of
 from data_assets.curation.leakage import find_leaks
 from data_assets.curation.steps import incoming, last_step, require_runnable, with_drops
-from data_assets.curation.tables import DROPPED, KEPT, OMITTED
+from data_assets.curation.tables import DROPPED, KEPT, OMITTED, dropped_row
 from data_assets.engine.asset import Asset, Document, Objection, Rows, Section
 from data_assets.engine.checks import HELD_OUT, Bounds, Check, bounded, rate, warning
 from data_assets.engine.context import Context, Output
@@ -68,6 +68,7 @@ class Selection(Asset):
                 "The train split is not empty.",
                 "SELECT split, count(*) || ' documents' AS documents FROM kept GROUP BY split",
                 Bounds("documents:train", None, "{value:,.0f} documents are in the train split", low=1),
+                advice="`data-assets status` shows what was dropped. If nothing was, check the source's `splits`.",
             ),
             *([few_dropped] if drops else []),
             warning(
@@ -133,13 +134,10 @@ class Selection(Asset):
 
     @classmethod
     def show(cls, store: Store, lineage: Mapping[str, Manifest], document: Document) -> Section:
-        from data_assets.store.tables import read_parquet, row_with_id
-
-        if file := lineage[cls.kind].parts[document.chunk].files.get("dropped"):
-            for row in row_with_id(read_parquet(store.objects.present(file)), document.id).to_pylist():
-                word = "by" if row["reason"] == "contaminated" else "of"
-                survivor = f" {word} {row['duplicate_of']}" if row["duplicate_of"] else ""
-                return Section([(cls.kind, f"dropped: {row['reason']}{survivor}")], dropped=True)
+        if row := dropped_row(store, lineage[cls.kind].parts[document.chunk].files, document.id):
+            word = "by" if row["reason"] == "contaminated" else "of"
+            survivor = f" {word} {row['duplicate_of']}" if row["duplicate_of"] else ""
+            return Section([(cls.kind, f"dropped: {row['reason']}{survivor}")], dropped=True)
         return Section([(cls.kind, "kept")])
 
     def settings(self, partition: str | None) -> dict[str, Any]:

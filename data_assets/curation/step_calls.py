@@ -4,7 +4,7 @@ import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -63,7 +63,7 @@ def running(name: str, key: str, code: Code, inputs: Mapping[Path, Stamp]) -> It
     known = {*(path for path, _ in code.files), *inputs}
     for file in (Path(each.__file__) for each in loaded.modules.values() if each.__file__):
         if file not in known:
-            raise UserError(f"step {name} imports {file} in a way that cannot be seen. List that file in its `inputs`.")
+            raise UserError(f"step {name} loads {file} with no `import` statement. List that file in its `inputs`.")
 
 
 def _project_modules(code: Code, names: set[str]) -> list[str]:
@@ -113,9 +113,16 @@ def parameters(code: Code, arguments: Mapping[str, Any]) -> dict[str, bool]:
     if inspect.isclass(target):
         if not any("__call__" in vars(base) for base in target.__mro__):
             raise UserError(f"the class {code.name} needs a `__call__` method")
+        for name, required in _required(taking.values()).items():
+            if required and name not in arguments:
+                raise UserError(f"it needs the setting {name!r}. Add `with: {{{name}: ...}}`.")
         listed = list(inspect.signature(target.__call__).parameters.values())[1:]
     else:
         listed = [each for each in taking.values() if each.name not in arguments]
+    return _required(listed)
+
+
+def _required(listed: Iterable[inspect.Parameter]) -> dict[str, bool]:
     named = (each for each in listed if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL))
     return {each.name: each.default is each.empty for each in named}
 
@@ -129,7 +136,7 @@ def function(loaded: _Loaded, code: Code, arguments: Mapping[str, Any]) -> Calla
 
 
 @contextmanager
-def blamed(where: Callable[[], str]) -> Iterator[None]:
+def as_user_error(where: Callable[[], str]) -> Iterator[None]:
     """Turn any error of the user's code into one message, with the frames that are theirs."""
     try:
         yield

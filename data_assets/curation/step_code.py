@@ -19,6 +19,8 @@ from data_assets.store.hashing import digest, hash_bytes
 
 _REFLECTION = {"globals", "locals", "vars", "eval", "exec", "modules"}  # These may reach any name.
 
+_OWN_STEP = "Name a function of your own together with its file, as in my_steps.py:tidy."
+
 
 class BuiltIn(NamedTuple):
     kind: str
@@ -54,7 +56,7 @@ class Code:
 def built_in(kind: str, name: str) -> BuiltIn:
     if name not in BUILT_IN:
         own = [word for word, step in BUILT_IN.items() if step.kind == kind]
-        raise UserError(f"there is no built-in step {name!r}; {suggest(name, own)}. Name your own as FILE.py:NAME.")
+        raise UserError(f"there is no built-in step {name!r}; {suggest(name, own)}\n{_OWN_STEP}")
     if BUILT_IN[name].kind != kind:
         raise UserError(f"{name} goes under `{BUILT_IN[name].kind}`, not `{kind}`")
     return BUILT_IN[name]

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 import duckdb
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from data_assets.curation import step_calls
 from data_assets.curation.drop import Drop
-from data_assets.curation.step_calls import StepError, blamed
+from data_assets.curation.step_calls import StepError, as_user_error
 from data_assets.curation.tables import DROPPED, EXAMPLES, OMITTED
 from data_assets.engine.work import Task
 from data_assets.errors import UserError
@@ -32,12 +32,12 @@ _BATCH_ROWS = 4096
 _EXAMPLES = 3
 _EXAMPLE_CHARACTERS = 300
 _COMPARED_LINES = 1000  # Comparing texts takes quadratic time.
-_META_HELP = "`meta` is JSON text: write meta->>'lang' = 'en', or (meta->>'stars')::INT > 5."
+_META_HELP = "A source's other fields are in `meta`, as JSON: write meta->>'lang' = 'en', or (meta->>'stars')::INT > 5."
 
 
 def describe(call: "Call", task: Task) -> list[Part]:
     assert call.code
-    with step_calls.running(call.name, call.key, call.code, call.inputs), blamed(lambda: f"step {call.name}"):
+    with step_calls.running(call.name, call.key, call.code, call.inputs), as_user_error(lambda: f"step {call.name}"):
         return [Part(report={"parameters": step_calls.parameters(call.code, call.arguments)})]
 
 
@@ -87,9 +87,9 @@ def _results(call: "Call", rows: pa.RecordBatch, names: Sequence[str], task: Tas
         step_calls.running(call.name, call.key, call.code, call.inputs) as loaded,
         task.noting(f"{call.label} was on document ") as note,
     ):
-        with blamed(lambda: call.label):
+        with as_user_error(lambda: call.label):
             function = step_calls.function(loaded, call.code, call.arguments)
-        with blamed(lambda: f"{call.label} failed on document {note.last}"):
+        with as_user_error(lambda: f"{call.label} failed on document {note.last}"):
             for start, stop in row_ranges(offsets, _BATCH_BYTES):
                 batches.append(each(function, rows[start:stop], names, note))
                 task.progress(stop / len(rows))
@@ -134,11 +134,13 @@ def _array(call: "Call", rows: pa.RecordBatch, values: Sequence[Any], convert: C
             good = middle
         except errors as error:
             problem, bad = error, middle
-    raise _wrong(call, rows, bad - 1, f"what it returned cannot be stored with the rest: {str(problem)[:300]}")
+    raise _wrong(call, rows, bad - 1, f"what it returned cannot be stored: {str(problem)[:300]}")
 
 
 def _annotations(call: "Call", rows: pa.RecordBatch, values: Any) -> pa.Array:
     def convert(listed: Sequence[Any]) -> pa.Array:
+        if any(isinstance(value, Drop) for value in listed):
+            raise StepError("an `annotate` step cannot drop a document. Follow it with a `where` step")
         listed = [None if isinstance(value, dict) and not value else value for value in listed]
         if len({isinstance(value, bool) for value in listed if value is not None}) > 1:
             raise StepError("booleans and other values are mixed")  # Arrow would make numbers of them.
@@ -184,7 +186,7 @@ def changes(before: str, after: str | None, most: int = 4) -> str:
     lines = []
     for action, start, stop, first, last in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if action != "equal":
-            pair = zip(old[start], new[first], strict=False) if action == "replace" else ()
+            pair = zip_longest(old[start], new[first]) if action == "replace" else ()
             skip = max(next((at for at, (a, b) in enumerate(pair) if a != b), 0) - 40, 0)
             for sign, listed in (("-", old[start:stop]), ("+", new[first:last])):
                 lines += [f"{sign} {line[skip : skip + _EXAMPLE_CHARACTERS // 2]}" for line in listed[: most // 2]]
@@ -210,10 +212,11 @@ def meets(store: Store, rows: pa.RecordBatch, where: str, label: str) -> Any:
             database.execute("SELECT setseed(0)").fetchall()
             relation, condition = database.from_arrow(rows), duckdb.SQLExpression(where)
             if (kind := str(relation.select(condition).types[0])) not in ("BOOLEAN", '"NULL"'):
-                raise UserError(f"{label}: `{where}` gives {kind}, where it must be true or false.")
+                raise UserError(f"{label}: `{where}` gives {kind}, but it must give true or false.")
             passed = relation.filter(condition).select('"row"').to_arrow_table()[0].to_numpy()
         except duckdb.Error as error:
             known = "The columns are those of the view `documents`, with the annotations of earlier steps."
+            known += "".join(f' Write {name} as "{name}".' for name in rows.schema.names if "-" in name)
             raise UserError(
                 f"{label}: `{where}` cannot run. {str(error).splitlines()[0]}\n{known} {_META_HELP}"
             ) from None

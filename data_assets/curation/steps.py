@@ -17,7 +17,7 @@ from data_assets import plots
 from data_assets.config.project import Config
 from data_assets.config.steps import Kind, Step
 from data_assets.curation.step_code import BUILT_IN, Code, built_in, find_code
-from data_assets.curation.tables import KEPT
+from data_assets.curation.tables import KEPT, dropped_row
 from data_assets.engine.asset import Asset, Document, Rows, Section
 from data_assets.engine.checks import Bounds, Check, bounded
 from data_assets.engine.context import Context, Cost, Output
@@ -30,7 +30,7 @@ from data_assets.store.credentials import without_secrets
 from data_assets.store.fingerprints import Stamp, fingerprints, stamp
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
-from data_assets.store.manifests import Manifest, Part
+from data_assets.store.manifests import Manifest, Part, total_counts
 from data_assets.store.objects import File
 from data_assets.store.schema import Column, Table, words_in
 from data_assets.store.side_files import ANNOTATION, REWRITE, annotations, role_of
@@ -38,6 +38,8 @@ from data_assets.store.side_files import ANNOTATION, REWRITE, annotations, role_
 _VERSION = 1  # Raise it when the same step gives other side files.
 _VERBS = {"map": "Rewrites", "annotate": "Annotates", "filter": "Filters", "where": "Filters"}
 _EXAMPLES_SHOWN = 12
+_NOT_APPLIED = {"partitions": "others"}  # Its settings in a partition that passes through.
+_EFFECTS = {"drops": "dropped", "changed": "changed"}
 _FUNNEL = {
     "documents in": "documents_in",
     "documents out": "documents",
@@ -202,7 +204,8 @@ def _columns_read(context: Context, call: Call, files: Mapping[str, File]) -> li
     for name, required in parameters.items():
         if required and name not in columns:
             raise UserError(
-                f"{call.label}: its parameter {name!r} is neither in `with` nor a column of {context.partition}; "
+                f"{call.label}: its parameter {name!r} is neither in `with` nor a column of the partition "
+                f"{context.partition}; "
                 f"{suggest(name, columns)}"
             )
     return sorted(name for name in parameters if name in columns)
@@ -230,7 +233,6 @@ def _of_one_type(context: Context, call: Call, results: list[Part]) -> list[Part
 class Steps(Asset):
     kind, label = "steps", "step"
     tables: Sequence[Table] = (Table("step", KEPT.columns, is_view=False),)
-    headline = ("documents", "drops", "changed")
 
     def __init__(self, config: Config, store: Store, name: str) -> None:
         super().__init__(config, store, name)
@@ -288,7 +290,7 @@ class Steps(Asset):
 
     def settings(self, partition: str | None) -> dict[str, Any]:
         call = self._call  # Even where the step does not apply, since a misspelt glob applies nowhere.
-        return dict(call.settings) if self._applies(str(partition)) else {"partitions": "others"}
+        return dict(call.settings) if self._applies(str(partition)) else dict(_NOT_APPLIED)
 
     def validate(self) -> None:
         if self._call.kind == "where":
@@ -312,9 +314,13 @@ class Steps(Asset):
         return Output(parts)
 
     def summary(self, manifests: Sequence[Manifest]) -> str:
-        return super().summary(manifests).replace(" drops", " drop").replace(" drop", " dropped")
+        counts = total_counts(manifests)
+        effects = (f"{counts[name]:,} {word}" for name, word in _EFFECTS.items() if counts.get(name))
+        return ", ".join(filter(None, [super().summary(manifests), *effects]))
 
     def details(self, manifest: Manifest) -> dict[str, Rows]:
+        if manifest.recipe.settings == _NOT_APPLIED:
+            return {}
         counts = {title: manifest.counts.get(name, 0) for title, name in _FUNNEL.items()}
         return {"funnel": [{"step": self.key.name, **counts}]}
 
@@ -348,7 +354,7 @@ class Steps(Asset):
     @classmethod
     def show(cls, store: Store, lineage: Mapping[str, Manifest], document: Document) -> Section:
         from data_assets.curation.step_units import changes
-        from data_assets.store.tables import read_parquet, row_with_id
+        from data_assets.store.tables import read_parquet
 
         key, upstream = list(lineage)[:2]
         files, earlier = (lineage[asset].parts[document.chunk].files for asset in (key, upstream))
@@ -357,9 +363,8 @@ class Steps(Asset):
         def value(role: str, column: str) -> Any:
             return read_parquet(store.objects.present(files[role]), [column])[column][document.row].as_py()
 
-        if "dropped" in files:
-            for row in row_with_id(read_parquet(store.objects.present(files["dropped"])), document.id).to_pylist():
-                return Section([(key, f"dropped: {row['reason']}")] if row["step"] == name else [], dropped=True)
+        if row := dropped_row(store, files, document.id):
+            return Section([(key, f"dropped: {row['reason']}")] if row["step"] == name else [], dropped=True)
         if ANNOTATION + name in files:
             return Section([(key, str(value(ANNOTATION + name, name)))])
         if files.get("text") == earlier.get("text") or (text := value("text", "text")) == document.text:

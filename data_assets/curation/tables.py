@@ -1,8 +1,11 @@
 """What steps and a selection store for each chunk, and the view of the documents that they keep."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from data_assets.sources.chunks import DOCUMENTS
+from data_assets.store.layout import Store
+from data_assets.store.objects import File
 from data_assets.store.schema import Column, Piece, Scan, Table
 from data_assets.store.side_files import ANNOTATION, KEPT_ROLES, kept_query
 
@@ -39,3 +42,12 @@ KEPT = Table(
     (*KEPT_ROLES, ANNOTATION),
     query=kept_query,
 )
+
+
+def dropped_row(store: Store, files: Mapping[str, File], document_id: str) -> dict[str, Any] | None:
+    """The document's row of `DROPPED`, if the chunk with these files has dropped it."""
+    from data_assets.store.tables import read_parquet, row_with_id
+
+    if "dropped" not in files:
+        return None
+    return next(iter(row_with_id(read_parquet(store.objects.present(files["dropped"])), document_id).to_pylist()), None)

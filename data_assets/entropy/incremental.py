@@ -15,7 +15,9 @@ class IncrementalPatcher:
 
     def __init__(self, rule: PatchRule, scorer: Scorer | None = None) -> None:
         if rule.mode == "bpe":
-            raise UserError("patches of mode bpe depend on the bytes that follow, so they cannot be cut as bytes come")
+            raise UserError(
+                "patches of mode bpe depend on the bytes that follow, so they cannot be cut a byte at a time"
+            )
         self._rule = rule
         self._position = 1  # Of the token to come.
         self._token = BOS

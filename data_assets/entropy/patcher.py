@@ -56,6 +56,7 @@ class Patcher(FittedAsset):
                 "A threshold gives patches of target_size on the calibration sample.",
                 "SELECT $missed AS thresholds_off_target WHERE thresholds_off_target > 0",
                 Bounds("missed", None, "{value:.0f} thresholds miss the target", high=0),
+                advice="The nearest threshold is used. Change patches.target_size, or set patches.threshold.",
             )
         ]
 

@@ -19,7 +19,7 @@ class Shape:
 
     def __post_init__(self) -> None:
         if min(self.dim, self.layers, self.heads, self.ffn_dim, self.window) < 1 or self.dim % (2 * self.heads):
-            raise UserError(f"entropy: dim {self.dim} cannot be shared among {self.heads} heads of an even width")
+            raise UserError(f"entropy: dim {self.dim} does not divide into {self.heads} heads of an even width")
 
     @property
     def head_dim(self) -> int:

@@ -50,7 +50,7 @@ def _require_current(project: Project, plan: Plan) -> None:
             "Run `data-assets build` first."
         )
     for node in leftovers(project):
-        raise UserError(f"{node} has left the config, and is still in the store. Run `data-assets build` first.")
+        raise UserError(f"{node} is no longer in the config, but is still in the store. Run `data-assets build` first.")
     if not built:
         raise UserError("nothing is built yet. Run `data-assets build`.")
 

@@ -7,7 +7,7 @@ from data_assets.errors import UserError
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "sources: Field required"),
+        ("", "sources: this key is required"),
         ("source: {a: {path: a}}", "unknown key 'source'; did you mean 'sources'"),
         ("sources: {a: {pth: a}}", "sources.a: unknown key 'pth'; did you mean 'path'"),
         ("sources: {../a: {path: a}}", "cannot name a partition"),
@@ -22,6 +22,14 @@ from data_assets.errors import UserError
         ("sources: {a: {path: a}}\nvocab_size: 500", "it belongs under tokenizers.NAME$"),
         ("sources: {a: {path: a, dedup: near}}", "it belongs under selection$"),
         ("sources: [", "not valid YAML"),
+        ("steps: {a: {where: bytes IN (1, 2)}}", "put quotes around a value"),
+        ("steps: {a: {where: contains(text, 'b')}}", "put quotes around a value"),
+        ("steps: {a: {filter: gopher, min_words: 3}}", "settings go under `with`"),
+        ("steps: {my step: {map: c4}}", "steps.my step: this cannot be a name"),
+        ("mixtures: {m: {phases: {tokens: 5}}}", "phases: must be a list"),
+        ("mixtures: {m: {phases: [{tokens: 5}]}}", r"phases\[1\].weights: this key is required$"),
+        ("mixtures: {m: {phases: []}}", "phases: must have at least 1 item, not 0"),
+        ("compute: {ray: local}", "compute.ray: must be auto, or the HOST:PORT"),
         ("sources: {a: {path: a}}\ntokenizers: {t: {vocab_size: 100}}", "at least 282"),
         ("sources: {a: {path: a}}\ntokenizers: {t: {pretrained: x, vocab_size: 500}}", "cannot go with pretrained"),
         ("sources: {a: {path: a}}\ntokenizers: {t: {special_tokens: ['<x>']}}", "set eos_token"),

@@ -205,6 +205,7 @@ def test_an_annotations_type_does_not_depend_on_the_chunk(one_step, tiny_chunks)
         ("map", "'\\ud800'", {}, "cannot be stored"),
         ("filter", "None", {}, "a filter returns True or False"),
         ("annotate", "[1]", {}, "cannot be stored"),
+        ("annotate", "__import__('data_assets').Drop('no')", {}, "cannot drop a document"),
         ("map", "1 / 0", {"batched": True}, "ZeroDivisionError"),
     ],
 )
@@ -236,6 +237,7 @@ def test_a_step_that_kills_its_worker_is_named(one_step):
         ("def stepp(text): pass", {}, "did you mean"),
         ("def step(txet): pass", {}, "neither in `with` nor a column"),
         ("def step(text, width=1): pass", {"with": {"widht": 2}}, "has no setting 'widht'"),
+        ("class step:\n def __init__(self, size): pass\n def __call__(self): pass", {}, "needs the setting 'size'"),
         ("def step(text) pass", {}, "mine.py, line 1"),
         ("def step(text): pass", {"partitions": "b*"}, "no partition matches"),
         ("def step(text): pass", {"inputs": "gone.txt"}, "gone.txt does not exist"),
@@ -248,8 +250,15 @@ def test_mistakes_are_explained(one_step, source, keys, message):
 
 
 def test_other_partitions_pass_through(project):
-    project.configure(steps={"loud": STEPS["loud"] | {"partitions": "a*"}}).build("selection")
+    outcomes = project.configure(steps={"loud": STEPS["loud"] | {"partitions": "a*"}}).build("selection")
     assert project.column("SELECT DISTINCT partition FROM kept WHERE text <> original_text") == ["a"]
+    step, manifests = project.project.assets["steps/loud"], [outcomes[f"steps/loud[{k}]"].state.manifest for k in "ab"]
+    assert [bool(step.details(manifest)) for manifest in manifests] == [True, False]
+    assert step.summary(manifests) == "44 documents, 1 dropped, 4 changed"
+
+
+def test_a_change_at_the_end_of_a_long_line_is_shown():
+    assert step_units.changes("a" * 500 + " END", "a" * 500) == f"- {'a' * 40} END\n+ {'a' * 40}"
 
 
 def test_show_gives_annotations_and_changes(project):

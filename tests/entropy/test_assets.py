@@ -216,7 +216,7 @@ sys.exit("torch" in sys.modules)
     [
         ({"entropy": {"size": "tiny"}}, "size needs model: transformer"),
         ({"entropy": {"pretrained": "a/b", "steps": 3}}, "steps is for training"),
-        ({"entropy": {"model": "transformer", "heads": 7}}, "cannot be shared among 7 heads"),
+        ({"entropy": {"model": "transformer", "heads": 7}}, "does not divide into 7 heads"),
         ({"patches": {"mode": "space", "threshold": 1}}, "threshold is for mode: entropy"),
         ({"patches": {"threshold": 1, "target_size": 6}}, "cannot go with threshold"),
         ({"patches": {"monotonicity": True, "threshold_add": 0}}, "choose one"),

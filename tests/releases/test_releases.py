@@ -60,7 +60,7 @@ def test_a_release_is_refused_unless_its_name_is_new_and_the_build_is_current(re
     with pytest.raises(UserError, match=r"chunks\[prose\] is failed"):
         command(released.file, "release", "v2")
     released.configure(sources={"code": released.config["sources"]["code"]})
-    with pytest.raises(UserError, match="has left the config"):
+    with pytest.raises(UserError, match="is no longer in the config"):
         command(released.file, "release", "v2")
     assert released.store.releases.names() == ["v1"]
 
