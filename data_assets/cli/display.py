@@ -27,6 +27,10 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
+def some_of(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], numeric: Sequence[str] = ()) -> Table:
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:

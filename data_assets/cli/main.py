@@ -82,6 +82,7 @@ def demo(folder: Path) -> None:
 @config_option
 def init(paths: tuple[str, ...], config_file: Path) -> None:
     """Write a short, commented config for these files, folders or URLs (default: this folder)."""
+    from data_assets.cli.display import some_of
     from data_assets.cli.scaffolding import first_config
 
     if config_file.exists():
@@ -92,9 +93,8 @@ def init(paths: tuple[str, ...], config_file: Path) -> None:
     option = "" if config_file == Path("data_assets.yaml") else f" -c {config_file}"
     click.echo(printable(f"Wrote {config_file}. Look it over, then run: data-assets build{option}"))
     if passed_over:
-        more = f" and {len(passed_over) - 3:,} more" * (len(passed_over) > 3)
         hint = "To train on data files that lie among code, give them a source of their own."
-        click.echo(printable(f"In no source: {', '.join(passed_over[:3])}{more}. {hint}"))
+        click.echo(printable(f"In no source: {some_of(passed_over, 3)}. {hint}"))
 
 
 @cli.command()

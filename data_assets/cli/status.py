@@ -8,19 +8,20 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from data_assets.cli.display import console, table
+from data_assets.cli.display import console, some_of, table
 from data_assets.engine.checks import explain
 from data_assets.engine.plan import Plan, State, causes, kept_fit_note, leftovers, moved_on
 from data_assets.engine.project import Project
 from data_assets.store.layout import Store
-from data_assets.store.manifests import Manifest
+from data_assets.store.manifests import Manifest, Verdict
 from data_assets.store.refs import Node
 from data_assets.terminal import printable
 
 COLOURS = {"fresh": "green", "missing": "yellow", "outdated": "yellow", "failed": "red"}
 
 
-def asset_table(project: Project, states: Mapping[Node, State]) -> Table:
+def asset_table(project: Project, states: Mapping[Node, State], built: Mapping[str, int] | None = None) -> Table:
+    """With `built`, it says how many of each asset's partitions a build has just made."""
     by_asset = defaultdict(list)
     for node, state in states.items():
         by_asset[node.asset].append(state)
@@ -34,11 +35,12 @@ def asset_table(project: Project, states: Mapping[Node, State]) -> Table:
         verdicts = [verdict.passed for manifest in manifests for verdict in manifest.verdicts]
         checks = Text(f"{sum(verdicts)}/{len(verdicts)}" if verdicts else "", "green" if all(verdicts) else "red")
         stored = sum(map(project.store.manifests.stored_bytes, manifests))
+        made = [] if built is None else [f"{built[name]:,}" if built.get(name) else ""]
+        size = decimal(stored) if stored else ""
         if words:
-            rows.append(
-                [name, Text(", ").join(words), asset.summary(manifests), decimal(stored) if stored else "", checks]
-            )
-    return table(["asset", "state", "holds", "size", "checks"], rows, numeric=["size", "checks"])
+            rows.append([name, Text(", ").join(words), *made, asset.summary(manifests), size, checks])
+    headers = ["asset", "state", *([] if built is None else ["built"]), "holds", "size", "checks"]
+    return table(headers, rows, numeric=["built", "size", "checks"])
 
 
 def _partition_table(project: Project, states: Mapping[Node, State]) -> Table:
@@ -68,16 +70,18 @@ def state_line(node: Node, state: State) -> Text:
     return Text.assemble(f"{node} ", (state.condition, COLOURS[state.condition]), f": {printable(state.reason)}")
 
 
-def warning_lines(project: Project, node: Node, state: State, explained: set[tuple[str, str]]) -> list[Text]:
-    """A check gets its examples and query for the first partition only, and is added to `explained`."""
-    lines = []
-    for verdict in state.manifest.verdicts if state.manifest else ():
-        if not verdict.passed and not verdict.blocking:
-            text = explain(verdict, project.checks[node.asset])
-            shown = text.partition("\n")[0] if (node.asset, verdict.name) in explained else text
-            lines.append(Text.assemble(f"{node} ", ("warning", "yellow"), printable(f": {shown}")))
-            explained.add((node.asset, verdict.name))
-    return lines
+def warning_lines(project: Project, states: Mapping[Node, State]) -> Iterator[Text]:
+    """Each check that warns is explained once, with the examples and query of its first partition."""
+    warned: dict[tuple[str, str], dict[Node, Verdict]] = defaultdict(dict)
+    for node in sorted(states, key=lambda node: node.partition or ""):
+        for verdict in manifest.verdicts if (manifest := states[node].manifest) else ():
+            if not verdict.passed and not verdict.blocking:
+                warned[node.asset, verdict.name][node] = verdict
+    for first, *others in (verdicts.items() for verdicts in warned.values()):
+        node, text = first[0], explain(first[1], project.checks[first[0].asset])
+        if others:
+            text += "\n  It also warns in " + some_of([str(other.partition) for other, _ in others]) + "."
+        yield Text.assemble(f"{node} ", ("warning", "yellow"), printable(f": {text}"))
 
 
 def leftover_lines(project: Project) -> list[Text]:
@@ -148,12 +152,8 @@ def print_stored(store: Store) -> None:
 
 def print_status(project: Project, plan: Plan) -> None:
     lines = leftover_lines(project)
-    explained: set[tuple[str, str]] = set()
-    named = set(causes(plan, project))  # What follows from them is in the table.
-    for node, state in plan.states.items():
-        if node in named:
-            lines.append(state_line(node, state))
-        lines += warning_lines(project, node, state, explained)
+    lines += [state_line(node, plan.states[node]) for node in causes(plan, project)]  # The table has what follows.
+    lines += warning_lines(project, plan.states)
     manifests, stale = [state.manifest for state in plan.states.values() if state.manifest], set(plan.stale)
     for node, state in plan.states.items():
         if state.condition == "fresh" and state.manifest and (note := kept_fit_note(project, state.manifest, stale)):

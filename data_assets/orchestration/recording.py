@@ -11,12 +11,13 @@ import sqlite3
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import dagster as dg
+import sqlalchemy
 from sqlalchemy.exc import SQLAlchemyError
 
 from data_assets.dagster_home import prepare_home
@@ -32,6 +33,7 @@ from data_assets.store.layout import Store
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _CANCEL_SECONDS = 2
+_PROGRESS_SECONDS = 1
 _DATABASES = ("history/runs.db", "history/runs/index.db", "schedules/schedules.db")
 _MEMORY = "/dev/shm"
 _NEARLY_FULL_BYTES = 4 << 20
@@ -88,61 +90,83 @@ def _explain(error: Exception, store: Store) -> str:
     )
 
 
-def record_build(project: Project, outcomes: Iterable[Outcome]) -> None:
-    waiting: queue.SimpleQueue[Outcome | None] = queue.SimpleQueue()
-    cancelled = threading.Event()
-    recorded: Future[None] = Future()
+@sqlalchemy.event.listens_for(sqlalchemy.Pool, "connect")
+def _sync_at_checkpoints(connection: object, _: object) -> None:
+    """Spare the recorder two syncs for each event. A power cut may lose the last ones, which `upkeep` sends again."""
+    if isinstance(threading.current_thread(), _Recorder) and isinstance(connection, sqlite3.Connection):
+        connection.execute("PRAGMA synchronous = NORMAL")
 
-    def record() -> None:
-        try:
-            _run(project, waiting, cancelled)
-            recorded.set_result(None)
-        except Exception as error:
-            recorded.set_exception(error)
 
-    threading.Thread(target=record, daemon=True).start()
+def record_build(
+    project: Project, outcomes: Iterable[Outcome], progress: Callable[[int, int], None] = lambda *_: None
+) -> None:
+    """If the records lag behind the build, `progress` is told how many materializations are stored, and of how many."""
+    recorder, built = _Recorder(project), 0
+    recorder.start()
     try:
         for outcome in outcomes:
-            waiting.put(outcome)
-        waiting.put(None)
-        recorded.result()
+            recorder.waiting.put(outcome)
+            built += bool(outcome.cost)
+        recorder.waiting.put(None)
+        while not wait([recorder.result], _PROGRESS_SECONDS).done:
+            progress(min(recorder.stored, built), built)
+        recorder.result.result()
     except BaseException:
-        cancelled.set()  # The next run, or the `upkeep` sensor, makes up for what goes unrecorded.
-        waiting.put(None)
-        wait([recorded], _CANCEL_SECONDS)
+        recorder.cancelled.set()  # The next run, or the `upkeep` sensor, makes up for what goes unrecorded.
+        recorder.waiting.put(None)
+        wait([recorder.result], _CANCEL_SECONDS)
         raise
 
 
-def _run(project: Project, waiting: "queue.SimpleQueue[Outcome | None]", cancelled: threading.Event) -> None:
-    run_id = str(uuid.uuid4())
+class _Recorder(threading.Thread):
+    def __init__(self, project: Project) -> None:
+        super().__init__(daemon=True)
+        self.waiting: queue.SimpleQueue[Outcome | None] = queue.SimpleQueue()
+        self.cancelled = threading.Event()
+        self.result: Future[None] = Future()
+        self.stored = 0
+        self._project = project
 
-    @dg.op(out={})
-    def build(context: dg.OpExecutionContext) -> Iterator[runs.Event]:
+    def run(self) -> None:
+        try:
+            self._execute_job()
+            self.result.set_result(None)
+        except Exception as error:
+            self.result.set_exception(error)
+
+    def _execute_job(self) -> None:
+        project, run_id = self._project, str(uuid.uuid4())
+
+        @dg.op(out={})
+        def build(context: dg.OpExecutionContext) -> Iterator[runs.Event]:
+            try:
+                with _held_open(project.store.dagster_home / f"history/runs/{run_id}.db"):
+                    yield from self._events(context)
+            except UserError as error:
+                raise dg.Failure(str(error)) from None
+
+        @dg.job(name=COMMAND_LINE_JOB)
+        def job() -> None:
+            build()
+
+        with open_instance(project) as instance, runs.alive(project.store, run_id):
+            result = job.execute_in_process(_QUIET, instance=instance, raise_on_error=False, run_id=run_id)
+            for event in result.get_step_failure_events():
+                if not event.step_failure_data.user_failure_data:
+                    raise OSError(event.step_failure_data.error_display_string)
+
+    def _events(self, context: dg.OpExecutionContext) -> Iterator[runs.Event]:
         def stop_if_cancelled() -> None:
-            if cancelled.is_set():
+            if self.cancelled.is_set():
                 context.instance.report_run_canceling(context.run, "The command was interrupted.")
                 raise KeyboardInterrupt
 
         def batches() -> Iterator[list[Outcome]]:
-            yield from drain(waiting)
+            yield from drain(self.waiting)
             stop_if_cancelled()
 
-        try:
-            with _held_open(project.store.dagster_home / f"history/runs/{run_id}.db"):
-                for event in runs.report(
-                    Reporter(Names(project.config.file), project, context.instance), project, batches()
-                ):
-                    stop_if_cancelled()
-                    yield event
-        except UserError as error:
-            raise dg.Failure(str(error)) from None
-
-    @dg.job(name=COMMAND_LINE_JOB)
-    def job() -> None:
-        build()
-
-    with open_instance(project) as instance, runs.alive(project.store, run_id):
-        result = job.execute_in_process(_QUIET, instance=instance, raise_on_error=False, run_id=run_id)
-        for event in result.get_step_failure_events():
-            if not event.step_failure_data.user_failure_data:
-                raise OSError(event.step_failure_data.error_display_string)
+        reporter = Reporter(Names(self._project.config.file), self._project, context.instance)
+        for event in runs.report(reporter, self._project, batches()):
+            stop_if_cancelled()
+            yield event
+            self.stored += isinstance(event, dg.AssetMaterialization)

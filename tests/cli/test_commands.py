@@ -1,11 +1,15 @@
 import json
+import re
 import subprocess
 import sys
+from unittest import mock
 
 import dagster as dg
 import pytest
 
+from data_assets.cli.building import print_result, run_build
 from data_assets.cli.display import print_table
+from tests.support.workspace import InProcessWorkers
 
 
 def test_build_status_and_sql(small):
@@ -31,6 +35,19 @@ def test_build_status_and_sql(small):
     assert "served until a build retires it: prose" in report
     assert "raw[code] outdated: new: b.jsonl" in report
     assert "tokenizer/bpe stays as it is, though code, prose changed" in report
+
+
+def test_a_build_prints_no_more_for_more_partitions(workspace, capsys):
+    for number in range(14):
+        workspace.write(f"data/p{number:02}/a.jsonl", ["the same", "the same", f"text {number}"])
+    workspace.configure(sources={"web": {"path": "data", "partition_by_folder": True}})
+    with mock.patch("data_assets.engine.build.start_workers", InProcessWorkers):
+        print_result(run_build(workspace.file, ["selection"]))
+    output, errors = capsys.readouterr()
+    assert re.search(r"^selection +14 fresh +14 +42 documents", output, re.MULTILINE)
+    assert "Built 3 of 3 assets in" in output
+    assert errors.count("warning") == 1 and "web-p10 and 3 more." in errors
+    assert len((output + errors).splitlines()) < 15
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import time
@@ -64,9 +65,9 @@ def test_two_builds_at_once_share_the_work(scenario, project):
     builds = [start_build(project), start_build(project)]
     while any(build.poll() is None for build in builds):
         scenario.assert_old_or_new(project)
-    logs = "".join(build.communicate()[1] for build in builds)
+    logs = "".join("".join(build.communicate()) for build in builds)
     assert [build.returncode for build in builds] == [0, 0], logs
-    assert logs.count("shards/bpe[prose] built") == 1
+    assert sum(map(int, re.findall(r"^shards/bpe +\d fresh +(\d)  ", logs, re.MULTILINE))) == 1, logs
     scenario.assert_finished(project)
 
 

@@ -1,5 +1,7 @@
 """A new asset takes one declaration and one line of `graph.py`; and keys hold only what affects the bytes."""
 
+import re
+
 import dagster as dg
 import pyarrow.compute as pc
 import pytest
@@ -66,7 +68,7 @@ def command(small, monkeypatch):
 
 def test_one_declaration_shows_everywhere(small, command, monkeypatch):
     monkeypatch.setattr(graph, "KINDS", [*graph.KINDS, Spacing])
-    assert "spacing[prose] built" in command("build").output
+    assert re.search(r"^spacing +2 fresh +2 ", command("build").output, re.MULTILINE)
     assert "spacing 2 fresh 140 documents" in " ".join(command("status").stdout.split())
     query = "SELECT count(*) AS n FROM spacing JOIN kept USING (id) WHERE spaces = len(string_split(text, ' ')) - 1"
     assert command("sql", query, "--json").stdout == '[{"n": 140}]\n'

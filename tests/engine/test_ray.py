@@ -114,7 +114,6 @@ def test_two_nodes_build_the_local_bytes_though_one_is_killed(cluster, add_node,
     cluster.kill(doomed)
     errors = build.communicate(timeout=600)[1]
     assert build.returncode == 0, errors
-    assert "shards/bpe[prose] built" in errors
     assert data_versions(small) == data_versions(local)
 
 
