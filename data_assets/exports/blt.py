@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from data_assets.errors import UserError
-from data_assets.exports.job import ExportJob, Shard, Usage, shuffled
+from data_assets.exports.job import ExportJob, Usage
+from data_assets.exports.shuffle import Rows, shuffled
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.snapshot import documents_in, input_of
 
@@ -25,25 +27,28 @@ _SCHEMA = pa.schema(
 )
 
 
+class _Line(msgspec.Struct, gc=False):
+    sample_id: str
+    text: str
+
+
 def write_blt(job: ExportJob) -> Usage:
     snapshot = job.snapshot
     if not snapshot.has("entropies"):
         raise UserError("blt needs entropies. Build with `patches: {mode: entropy}`, and leave `store_entropies` on.")
-    rules = {}
-    for text, entropies in zip(snapshot.of("byte_shards"), snapshot.of("entropies"), strict=True):
-        partition = str(text.partition)
-        for split in (split for split in job.splits if documents_in(text, split)):
-            shards = [
-                Shard(
-                    dict.fromkeys(["id", "text"], snapshot.path(part, "byte_shards"))
-                    | {"entropies": snapshot.path(scored, "entropies")},
-                    3 * part.counts[f"bytes:{split}"],
-                )
+    patcher, rules = input_of(snapshot.store, snapshot.manifests[0], "patcher"), {}
+    job.verified(patcher.parts[0].files["patcher"])
+    for split in job.splits:
+        shards = {
+            str(text.partition): [
+                dict.fromkeys(["id", "text"], part.files["byte_shards"]) | {"entropies": scored.files["entropies"]}
                 for part, scored in zip(text.parts, entropies.parts, strict=True)
                 if documents_in(part, split)
             ]
-            _write_dataset(job, split, partition, shuffled(shards, split, job.seed))
-            patcher = input_of(snapshot.store, snapshot.manifests[0], "patcher")
+            for text, entropies in zip(snapshot.of("byte_shards"), snapshot.of("entropies"), strict=True)
+        }
+        for partition, blocks in shuffled(job, split, shards, _encode):
+            _write_dataset(job, split, partition, blocks)
             rules[partition] = stored_rule(snapshot.store, patcher, partition)
 
     usage = [f"root_dir and preprocess_dir ({split}): {job.destination.url(split)}" for split in job.splits]
@@ -58,7 +63,22 @@ def write_blt(job: ExportJob) -> Usage:
     return Usage(usage, {"threshold": common, "thresholds": thresholds, **settings})
 
 
-def _write_dataset(job: ExportJob, split: str, partition: str, buffers: Iterator[pa.RecordBatch]) -> None:
+def _encode(block: dict[str, Rows]) -> tuple[pa.RecordBatch, bytes]:
+    """The documents for the Arrow file, and as JSON Lines."""
+
+    def column(rows: Rows, kind: pa.DataType) -> pa.Array:
+        count, offsets = len(rows.offsets) - 1, pa.py_buffer(rows.offsets.astype(np.int32))
+        if kind == pa.string():
+            return pa.Array.from_buffers(kind, count, [None, offsets, pa.py_buffer(rows.values)])
+        values = pa.Array.from_buffers(kind.value_type, len(rows.values), [None, pa.py_buffer(rows.values)])
+        return pa.Array.from_buffers(kind, count, [None, offsets], children=[values])
+
+    ids, texts, entropies = map(column, block.values(), _SCHEMA.types)
+    lines = msgspec.json.Encoder().encode_lines(map(_Line, ids.to_pylist(), texts.to_pylist()))
+    return pa.record_batch([ids, texts, entropies], schema=_SCHEMA), lines
+
+
+def _write_dataset(job: ExportJob, split: str, partition: str, blocks: Iterator[tuple[pa.RecordBatch, bytes]]) -> None:
     destination, chunk = job.destination, f"{partition}.chunk.00.jsonl"
     shard = f"{split}/{partition}/{_MODEL_NAME}/{chunk}.shard_00.arrow"
     with (
@@ -66,10 +86,8 @@ def _write_dataset(job: ExportJob, split: str, partition: str, buffers: Iterator
         destination.open(shard) as stream,
         pa.ipc.new_file(stream, _SCHEMA) as writer,
     ):
-        for documents in buffers:
+        for documents, encoded in blocks:
             for start in range(0, len(documents), _BATCH_ROWS):
-                batch = pa.record_batch(documents.slice(start, _BATCH_ROWS).columns, schema=_SCHEMA)
-                writer.write_batch(batch)
-                lines.write(msgspec.json.Encoder().encode_lines(batch.select(["sample_id", "text"]).to_pylist()))
-            job.advance(len(documents))
+                writer.write_batch(documents.slice(start, _BATCH_ROWS))
+            lines.write(encoded)
     destination.write(f"{shard}.complete", b"")

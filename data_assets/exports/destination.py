@@ -4,10 +4,12 @@ Files are written in a hidden folder inside it, and moved into place once all ar
 them, and only files listed there are ever replaced. It has hashes of the small ones, which a user may have edited.
 """
 
+import io
 import json
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -23,6 +25,23 @@ from data_assets.store.layout import EXPORT_RECORD_NAME
 _DRAFT_PREFIX = ".data-assets-draft-"
 _MADE_BY = "data-assets"
 _EDITABLE = (".md", ".json", ".jinja", ".metadata")
+_SYNC_BYTES = 16 << 20
+_SYNCING_THREADS = 4
+
+
+class _SyncedFile(io.BufferedWriter):
+    """Has the disk take what is written as it comes, and not all at the end."""
+
+    def __init__(self, path: Path, start_sync: Callable[[Path], None]) -> None:
+        super().__init__(io.FileIO(path, "wb"))
+        self._path, self._start_sync, self._unsynced = path, start_sync, 0
+
+    def write(self, data: Any) -> int:
+        self._unsynced += (count := super().write(data))
+        if self._unsynced >= _SYNC_BYTES:
+            self._start_sync(self._path)
+            self._unsynced = 0
+        return count
 
 
 class Destination:
@@ -39,6 +58,8 @@ class Destination:
         self._draft = f"{self._root}/{_DRAFT_PREFIX}{uuid.uuid4().hex}"
         self.sizes: dict[str, int] = {}  # Of each file written.
         self._hashes: dict[str, list[str]] = {}
+        self._disk = ThreadPoolExecutor(_SYNCING_THREADS)
+        self._syncs: list[Future[None]] = []
 
     def url(self, name: str = "") -> str:
         """Where a file will be."""
@@ -50,9 +71,14 @@ class Destination:
         path = f"{self._draft}/{name}"
         if self.folder:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with self._fs.open(path, "wb") as stream:
+        with _SyncedFile(Path(path), self._start_sync) if self.folder else self._fs.open(path, "wb") as stream:
             yield stream
             self.sizes[name] = stream.tell()
+        if self.folder:
+            self._start_sync(Path(path))
+
+    def _start_sync(self, path: Path) -> None:
+        self._syncs.append(self._disk.submit(sync, path))
 
     def write(self, name: str, data: bytes) -> None:
         with self.open(name) as stream:
@@ -68,6 +94,8 @@ class Destination:
             yield
             if dict(self._files(self._draft)) != self.sizes:
                 raise UserError(f"another export to {self.url()} has disturbed this one")
+            for started in self._syncs:  # The system reports a failed write only once, so each is asked.
+                started.result()
             earlier = self._earlier_export()
             # From here on a crash leaves files of either export, and the next one must know them as its own.
             files = sorted({*earlier, *self.sizes})
@@ -79,6 +107,7 @@ class Destination:
                 self._copy_objects(earlier)
             self._record({"complete": True, **record, "files": sorted(self.sizes), "hashes": self._hashes})
         finally:
+            self._disk.shutdown(cancel_futures=True)
             with suppress(OSError):
                 self._remove(self._draft)
                 if self.folder and not was_there:
@@ -134,8 +163,7 @@ class Destination:
     def _move_folders(self, folder: Path, earlier: Iterable[str]) -> None:
         """A split's folder appears whole, in one rename."""
         draft = Path(self._draft)
-        for path in draft.rglob("*"):
-            sync(path)
+        list(self._disk.map(sync, filter(Path.is_dir, draft.rglob("*"))))
         new = sorted(path.name for path in draft.iterdir())
         for name in {*new, *(name.partition("/")[0] for name in earlier)}:
             with suppress(FileNotFoundError):

@@ -1,6 +1,7 @@
 """Choosing what to export, and seeing it through."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from data_assets.exports.job import ExportJob
 from data_assets.exports.megatron import write_megatron
 from data_assets.exports.nanotron import write_nanotron
 from data_assets.exports.parquet import write_parquet
+from data_assets.exports.threads import Threads
 from data_assets.loading.choices import tokenizer_name
 from data_assets.loading.freshness import Changes, outdated
 from data_assets.loading.phases import open_mixture
@@ -82,9 +84,10 @@ def export(
     if mixed and format_name == "nanotron" and SPLIT in splits:  # An estimate, until the writer has counted them.
         epochs = {name: taken / mixed.available[name] for name, taken in mixed.taken().items()}
         documents[SPLIT] = round(sum(documents_in(m, SPLIT) * epochs.get(str(m.partition), 0) for m in mixed.manifests))
-    with destination.publishing(record):
+    with destination.publishing(record), closing(Threads()) as threads:
         total = sum(documents.values())
-        usage = _WRITERS[format_name](ExportJob(snapshot, splits, destination, seed, lambda n: progress(n, total)))
+        job = ExportJob(snapshot, splits, destination, seed, threads, lambda count: progress(count, total))
+        usage = _WRITERS[format_name](job)
         record |= usage.record
         documents |= usage.documents
     left_out = [split for split in held if split not in splits]

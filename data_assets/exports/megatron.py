@@ -8,17 +8,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from data_assets.exports.destination import Destination
-from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, tokenizer_of
 from data_assets.exports.mixture import describe_phases
+from data_assets.exports.shuffle import Rows
+from data_assets.exports.tokens import shuffled_tokens
 from data_assets.loading.snapshot import documents_in
 from data_assets.tokenization.report import TokenizerReport
 
 _TYPE_CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
 _UINT16_BELOW = 65_500  # Where Megatron's own preprocessing changes type.
 _NUMBERED_AT_ONCE = 1 << 20
+_POSITIONS_IN_MEMORY = 32 << 20  # Bytes.
 _READABLE_URLS = ("s3://", "msc://")
 
 
@@ -38,9 +40,8 @@ def write_megatron(job: ExportJob) -> Usage:
     paths: dict[str, list[str]] = {}  # A flag that is given twice keeps only its last value.
     for split in job.splits:
         prefixes = {f"{split}/{m.partition}": m for m in job.snapshot.manifests if documents_in(m, split)}
-        for prefix, manifest in prefixes.items():
-            buffers = shuffled_tokens(job, [manifest], split, dtype)
-            _write_pair(job.destination, prefix, buffers, documents_in(manifest, split), dtype)
+        for prefix, blocks in shuffled_tokens(job, split, {name: [own] for name, own in prefixes.items()}, dtype):
+            _write_pair(job.destination, prefix, blocks, documents_in(prefixes[prefix], split), dtype)
         role = "train" if split == "train" else "test" if "test" in split else "valid"
         paths.setdefault(role, []).extend(f"{root}/{prefix}" for prefix in prefixes)
     if job.mixture:
@@ -60,19 +61,14 @@ def _blend(shares: Mapping[str, int], folder: str) -> list[str]:
 
 
 def _write_pair(
-    destination: Destination,
-    prefix: str,
-    buffers: Iterator[tuple[NDArray[Any], NDArray[np.int32]]],
-    documents: int,
-    dtype: np.dtype[Any],
+    destination: Destination, prefix: str, blocks: Iterator[Rows], documents: int, dtype: np.dtype[Any]
 ) -> None:
-    with destination.open(f"{prefix}.idx") as index, tempfile.TemporaryFile() as positions:
+    with destination.open(f"{prefix}.idx") as index, tempfile.SpooledTemporaryFile(_POSITIONS_IN_MEMORY) as positions:
         index.write(struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, _TYPE_CODES[dtype], documents, documents + 1))
         with destination.open(f"{prefix}.bin") as data:
-            for ids, lengths in buffers:
-                starts = np.cumulative_sum(lengths[:-1], dtype="<i8", include_initial=True)
-                positions.write((data.tell() + starts * dtype.itemsize).tobytes())
-                index.write(lengths.astype("<i4").tobytes())
+            for ids, offsets in blocks:
+                positions.write((data.tell() + offsets[:-1] * dtype.itemsize).astype("<i8").tobytes())
+                index.write(np.diff(offsets).astype("<i4").tobytes())
                 data.write(ids.data.cast("B"))
         positions.seek(0)
         shutil.copyfileobj(positions, index)

@@ -1,24 +1,24 @@
 """The token files of nanotron and datatrove: `SPLIT/NNNNN.ds`. They are read in order, so partitions are mixed."""
 
 from collections import Counter
-from collections.abc import Iterable
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import chain, groupby
 from math import inf
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 import yaml
-from numpy.typing import NDArray
 
 from data_assets.errors import UserError
 from data_assets.exports.destination import Destination
-from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, shuffled_tokens, tokenizer_of
+from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, tokenizer_of
 from data_assets.exports.mixture import describe_phases, mixed_tokens
+from data_assets.exports.shuffle import Rows
+from data_assets.exports.tokens import shuffled_tokens
 from data_assets.mixtures.report import SPLIT
 from data_assets.tokenization.report import TokenizerReport
 
-_BUFFERS_PER_FILE = 16  # About a gigabyte.
+_FILE_BYTES = 1 << 30
 
 
 def write_nanotron(job: ExportJob) -> Usage:
@@ -31,13 +31,13 @@ def write_nanotron(job: ExportJob) -> Usage:
     for split in job.splits:
         if job.mixture and split == SPLIT:
             for phase, own in groupby(mixed_tokens(job, dtype), itemgetter(0)):
-                buffers = ((ids, lengths) for _, ids, lengths in own)
-                documents[split] += _write_files(destination, f"{split}/{phase:03}-", buffers, tokenizer)
+                documents[split] += _write_files(
+                    destination, f"{split}/{phase:03}-", map(itemgetter(1), own), tokenizer
+                )
             steps += [*describe_phases(job.mixture), "# Their files begin with those numbers. Keep them in order."]
         else:
-            _write_files(
-                destination, f"{split}/", shuffled_tokens(job, job.snapshot.manifests, split, dtype), tokenizer
-            )
+            for prefix, blocks in shuffled_tokens(job, split, {f"{split}/": job.snapshot.manifests}, dtype):
+                _write_files(destination, prefix, blocks, tokenizer)
 
     # nanotron reads metadata only from a disk, and wants the dataset, the model and the tokenizer to agree.
     dataset = {"tokenizer_name": tokenizer, "token_size_in_bytes": dtype.itemsize, "vocab_size": vocab_size}
@@ -53,17 +53,17 @@ def write_nanotron(job: ExportJob) -> Usage:
     return Usage(["# Merge into nanotron's config:", *steps, *lines], documents=dict(documents))
 
 
-def _write_files(
-    destination: Destination, prefix: str, buffers: Iterable[tuple[NDArray[Any], NDArray[Any]]], tokenizer: str
-) -> int:
+def _write_files(destination: Destination, prefix: str, blocks: Iterator[Rows], tokenizer: str) -> int:
     """Returns how many documents they hold."""
     documents = 0
-    for number, group in groupby(enumerate(buffers), lambda numbered: numbered[0] // _BUFFERS_PER_FILE):
+    for number, first in enumerate(blocks):  # The inner loop takes the rest of the file's.
         name, tokens = f"{prefix}{number:05}.ds", 0
         with destination.open(f"{name}.index") as index, destination.open(name) as stream:
-            for _, (ids, lengths) in group:
-                index.write((tokens + np.cumsum(lengths, dtype="<u8")).tobytes())
+            for ids, offsets in chain([first], blocks):
+                index.write((tokens + offsets[1:]).astype("<u8").tobytes())
                 stream.write(ids.data.cast("B"))
-                tokens, documents = tokens + len(ids), documents + len(lengths)
+                tokens, documents = tokens + len(ids), documents + len(offsets) - 1
+                if tokens * ids.itemsize >= _FILE_BYTES:
+                    break
         destination.write(f"{name}.metadata", f"{tokenizer}|{ids.itemsize}\n{tokens}\n{tokens:,} tokens".encode())
     return documents

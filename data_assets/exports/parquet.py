@@ -1,7 +1,6 @@
 """Parquet that `load_dataset` reads: `SPLIT/PARTITION/NNNNN.parquet` in the sources' order, and a dataset card."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,13 @@ from data_assets.errors import UserError
 from data_assets.exports.job import TOKENIZER_FOLDER, ExportJob, Usage, copy_tokenizer, tokenizer_of
 from data_assets.exports.provenance import provenance
 from data_assets.loading.snapshot import documents_in
-from data_assets.machine import usable_cores
 from data_assets.store import tables
 from data_assets.store.manifests import Manifest, Part
 from data_assets.store.side_files import ANNOTATION, annotations
 from data_assets.store.tables import take_rows
 
 _COLUMNS = ["id", "partition", "split", "text", "meta"]
-_MOST_THREADS = 4  # Each holds a chunk.
+_CHUNKS_AHEAD = 16  # So that a slow one holds up no thread. Only those being written take memory.
 _ROW_GROUP_BYTES = 8_000_000
 
 
@@ -36,9 +34,8 @@ def write_parquet(job: ExportJob) -> Usage:
         for number, (chunk, shard) in enumerate(zip(selection.parts, shards.parts, strict=True))
     ]
     added = _annotations(job)
-    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
-        for written in threads.map(lambda entry: _write_chunk(job, added, *entry), chunks):
-            job.advance(written)
+    for written in job.threads.map(lambda entry: _write_chunk(job, added, *entry), chunks, _CHUNKS_AHEAD):
+        job.advance(written)
     job.destination.write("README.md", _card(job, added).encode())
     if not job.destination.folder:
         files = {_split_name(split): job.destination.url(f"{split}/*/*.parquet") for split in job.splits}
@@ -66,14 +63,14 @@ def _redacts(job: ExportJob, selection: Manifest) -> bool:
 def _write_chunk(job: ExportJob, added: pa.Schema, name: str, chunk: Part, shard: Part, redacts: bool) -> int:
     if not (splits := [split for split in job.splits if documents_in(shard, split)]):
         return 0
-    documents = tables.read_kept(chunk.files, job.snapshot.store.objects.present, _COLUMNS + annotations(chunk.files))
+    documents = tables.read_kept(chunk.files, job.verified, _COLUMNS + annotations(chunk.files))
     for column in annotations(chunk.files) if redacts else ():  # One may quote the text as it was before.
         documents = documents.set_column(documents.column_names.index(column), column, redact_values(documents[column]))
     if added:
         schema = pa.schema([*documents.select(_COLUMNS).schema, *added])
         both = pa.concat_tables([schema.empty_table(), pa.table(documents)], promote_options="permissive")
         documents = tables.one_batch(both)
-    tokens = tables.map_arrow(job.snapshot.path(shard, "shards"))
+    tokens = tables.map_arrow(job.verified(shard.files["shards"]))
     ids = take_rows(tokens["input_ids"], np.argsort(tokens["row"].to_numpy())).cast(pa.list_(pa.int32()))
     documents = documents.append_column("input_ids", ids)
     for split in splits:

@@ -1,7 +1,7 @@
 import fsspec
 import pytest
 
-from data_assets.exports import job
+from data_assets.exports import nanotron, shuffle
 from tests.support.text import code, prose
 from tests.support.workspace import Workspace
 
@@ -23,8 +23,10 @@ def built(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _many_buffers(monkeypatch):
-    monkeypatch.setattr(job, "_SLICE_BYTES", 300)
-    monkeypatch.setattr(job, "BUFFER_BYTES", 2500)
+    monkeypatch.setattr(shuffle, "_RUN_BYTES", 300)
+    monkeypatch.setattr(shuffle, "BLOCK_BYTES", 1500)
+    monkeypatch.setattr(shuffle, "BUFFER_BYTES", 5000)
+    monkeypatch.setattr(nanotron, "_FILE_BYTES", 20_000)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import fsspec
 import pytest
 
 from data_assets.errors import UserError
+from data_assets.exports import destination
 from tests.support.exporting import contents, run_export
 
 
@@ -93,6 +94,25 @@ def test_of_two_exports_at_once_the_overtaken_one_publishes_nothing(built, tmp_p
         run_export(built, "megatron", tmp_path, progress=overtake)
     record = json.loads((tmp_path / "data_assets_export.json").read_bytes())
     assert record["format"] == "nanotron" and set(contents(tmp_path)) == {"data_assets_export.json", *record["files"]}
+
+
+def test_a_write_that_the_disk_fails_later_publishes_nothing(built, tmp_path, monkeypatch):
+    synced = []
+
+    def fail_once(path):
+        synced.append(path)
+        if path.suffix == ".bin" and synced.count(path) == 1:
+            raise OSError("Input/output error")
+
+    monkeypatch.setattr(destination, "sync", fail_once)
+    monkeypatch.setattr(destination, "_SYNC_BYTES", 2000)
+    with pytest.raises(OSError, match="Input/output error"):
+        run_export(built, "megatron", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    monkeypatch.setattr(destination, "sync", lambda path: synced.append((path.name, path.stat().st_size)))
+    run_export(built, "megatron", tmp_path / "out")
+    files = [path for path in (tmp_path / "out").glob("*/*") if path.is_file()]
+    assert files and all((path.name, path.stat().st_size) in synced for path in files)
 
 
 def test_a_place_that_cannot_hold_an_export_is_refused(built):

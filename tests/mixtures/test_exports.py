@@ -24,6 +24,7 @@ def test_nanotron_gets_each_phase_as_the_table_has_it(mixed, documents, tmp_path
     from datatrove.utils.dataset import DatatroveFolderDataset
 
     monkeypatch.setattr("data_assets.exports.mixture.BUFFER_BYTES", buffer_bytes)
+    monkeypatch.setattr("data_assets.exports.mixture.BLOCK_BYTES", buffer_bytes // 2)
     result = run_export(mixed, "nanotron", tmp_path, mixture="main", splits=["train", "validation"])
     written = {n: [d for p in sorted(tmp_path.glob(f"train/00{n}-*.ds")) for d in documents_of(p)] for n in (1, 2)}
     assert result.documents == {"train": len(written[1] + written[2]), "validation": 3}
