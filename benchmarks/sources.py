@@ -31,7 +31,7 @@ from benchmarks.harness import print_header, print_row, timed
 from data_assets.config.sources import Source
 from data_assets.engine.work import Task, Unit
 from data_assets.machine import collect_garbage_rarely
-from data_assets.sources.chunks import write_chunks
+from data_assets.sources.chunks import Reading, write_chunks
 from data_assets.sources.decoding import decoding_of
 from data_assets.store.hashing import hash_file
 from data_assets.store.layout import Store
@@ -140,7 +140,7 @@ def compare(label: str, ending: str, records: Records) -> None:
         file = SourceFile(path.name, path.stat().st_size, hash_file(path))
         task = Task(Store(folder / "store"), Unit("benchmark", lambda _: []))
         decoding = decoding_of(Source(path=name))
-        runs = [timed(lambda: write_chunks("sample", decoding, 0, folder, [file], task)) for _ in range(2)]
+        runs = [timed(lambda: write_chunks(Reading("sample", decoding, 0, folder), [file], task)) for _ in range(2)]
         floor = min(timed(lambda: write_parquet(read(path), folder / "floor.parquet"))[0] for _ in range(2))
     seconds, megabytes = min(run[0] for run in runs), sum(part.counts["bytes"] for part in runs[0][1]) / 1e6
     print_row(label, ending, megabytes / seconds, megabytes / floor, floor / seconds)

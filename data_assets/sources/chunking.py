@@ -13,6 +13,7 @@ from xxhash import xxh3_128_digest
 
 from data_assets.sources.keys import MAX_PARTITIONS, NO_VALUE, partition_key, too_many_partitions
 from data_assets.sources.readers.records import holder_of
+from data_assets.sources.reading import row_bytes
 from data_assets.store import tables
 from data_assets.store.manifests import Part, id_prefix
 from data_assets.store.objects import Objects
@@ -96,7 +97,7 @@ class Chunker:
 
     def add(self, partition: str, batch: pa.RecordBatch) -> None:
         batch = self._annotated(batch)
-        sizes = pc.binary_length(batch["text"]).fill_null(0).to_numpy() + pc.binary_length(batch["meta"]).to_numpy()
+        sizes = row_bytes(batch)
         while len(batch):
             ends = np.cumsum(sizes[: CHUNK_DOCUMENTS - self._rows[partition]])
             fitting = int(np.searchsorted(ends, CHUNK_BYTES - self._bytes[partition], side="right"))

@@ -1,16 +1,18 @@
 """`chunks`: the source's rows as Parquet."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from data_assets import plots
 from data_assets.config.project import Config
 from data_assets.engine.asset import Asset, Document, Section
 from data_assets.engine.checks import Bounds, Check, bounded
 from data_assets.engine.context import Context, Output
-from data_assets.engine.work import Task, Unit
+from data_assets.engine.work import Job, Task, Unit, perform, reusable
 from data_assets.sources.decoding import (
     READER_REVISION,
     READER_VERSION,
@@ -19,7 +21,7 @@ from data_assets.sources.decoding import (
     format_of,
     read_differently,
 )
-from data_assets.sources.grouping import expected_bytes, group_files
+from data_assets.sources.grouping import expected_bytes, group_files, range_bytes
 from data_assets.sources.listing import source_root
 from data_assets.sources.partitions import source_name
 from data_assets.sources.raw import Once, RawReport, place_of
@@ -30,6 +32,9 @@ from data_assets.store.manifests import Manifest, Part, SourceFile
 from data_assets.store.refs import Node
 from data_assets.store.schema import Column, Table
 from data_assets.store.side_files import ANNOTATION, REWRITE, documents_query
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _PARTITION = Column("partition", "string", "Its language or domain.", ("path",))
 _ORIGIN = (
@@ -55,6 +60,17 @@ DOCUMENTS = Table(
 )
 REJECTS = Table("rejects", (_PARTITION, *_ORIGIN, Column("reason", "string", "Why the row was refused.")))
 _SHOWN_META = 1000
+_MOST_WORKERS_A_FILE = 16  # Each goes through all of it.
+_demands: list[int] = []
+
+
+class Reading(NamedTuple):
+    """What the units of one source have in common."""
+
+    key: str  # The partition or, under `partition_by_field`, the source.
+    decoding: Decoding
+    held_out: float
+    root: Path
 
 
 class Chunks(Asset):
@@ -155,22 +171,64 @@ class Chunks(Asset):
 
 def read_source(context: Context, config: Config, files: Sequence[SourceFile], raw: RawReport, key: str) -> list[Part]:
     """The chunks of the partition `key` or, under `partition_by_field`, of all partitions of the source `key`."""
-    source = config.sources[source_name(config, key)]
+    source, receipts = config.sources[source_name(config, key)], context.store.receipts
     if raw.per_line:
         source = source.model_copy(update={"per_line": True})
     root = Path() if source.is_remote else source_root(config.resolve(str(source.path)))
-    files = [file for file in files if file.take != 0]
-    held_out = _validation_fraction(config, raw.splits)
-    units = []
-    for group in group_files(files):
+    held_out = float(_validation_fraction(config, raw.splits))
+    units, large, unread_bytes = [], {}, 0
+    for group in group_files([file for file in files if file.take != 0]):
         decoding = decoding_of(source, archives=any(format_of(file.path).is_archive for file in group))
-        work = partial(write_chunks, key, decoding, held_out, root, group)
-        unit_key = digest("chunks", READER_VERSION, key, decoding, float(held_out), group)
-        earlier = context.store.receipts.get(unit_key)  # It stands, unless the revision would change it.
+        reading, size = Reading(key, decoding, held_out, root), sum(map(expected_bytes, group))
+        unit_key = digest("chunks", READER_VERSION, key, decoding, held_out, group)
+        earlier = receipts.get(unit_key)  # It stands, unless the revision would change it.
         if not earlier or read_differently(group, decoding, earlier.parts, context.store.objects):
-            unit_key = digest(unit_key, READER_REVISION)
-        units.append(Unit(unit_key, work, size=sum(map(expected_bytes, group))))
-    return context.run(units)
+            earlier = receipts.get(unit_key := digest(unit_key, READER_REVISION))
+        # A large file that an earlier release read whole keeps those chunks for as long as it does not change.
+        if earlier or len(group) > 1 or not (step := range_bytes(group[0], decoding)):
+            units.append(Unit(unit_key, partial(write_chunks, reading, group), size=size))
+            unread_bytes += 0 if earlier else size
+            continue
+        if not (receipt := reusable(context.store, unit_key := digest(unit_key, "ranges", step), ())):
+            large[unit_key] = reading, group[0], step
+            unread_bytes += size
+        units.append(Unit(unit_key, partial(_given, receipt.parts if receipt else [])))
+    with _demanding(unread_bytes) as total:
+        joined = _read_in_ranges(context, large, total)
+        return context.run([Unit(u.key, partial(_given, joined[u.key])) if u.key in joined else u for u in units])
+
+
+@contextmanager
+def _demanding(size: int) -> Iterator[int]:
+    """Gives the bytes that all partitions have to read now. That decides only how many workers share a file."""
+    _demands.append(size)
+    try:
+        yield sum(_demands)
+    finally:
+        _demands.remove(size)
+
+
+def _read_in_ranges(
+    context: Context, files: Mapping[str, tuple[Reading, SourceFile, int]], total_bytes: int
+) -> dict[str, list[Part]]:
+    """The chunks of each file, by its key. Each gets its share of the workers."""
+    units = []
+    for key, (reading, file, step) in files.items():
+        size = expected_bytes(file)
+        fair = round(context.workers.slots * size / total_bytes)
+        count = 1 if file.take else max(min(fair, _MOST_WORKERS_A_FILE, -(-size // step)), 1)
+        for share in range(count):
+            work = partial(_write_share, key, reading, file, step, share, count)
+            units.append(Unit(digest(key, share, count), work, size=size // count))
+    joined: dict[str, list[Part]] = {key: [] for key in files}
+    for part in sorted(context.run(units, checked=False), key=lambda part: part.report["range"]):
+        joined[part.report["file"]].append(Part(part.files, part.counts, {"partition": part.report["partition"]}))
+    return joined
+
+
+def _given(parts: list[Part], task: Task) -> list[Part]:
+    """A large file's own unit has its chunks checked, and leaves the receipt that spares the next build its ranges."""
+    return parts
 
 
 def _validation_fraction(config: Config, splits: Sequence[str]) -> float:
@@ -179,33 +237,60 @@ def _validation_fraction(config: Config, splits: Sequence[str]) -> float:
     return config.validation_fraction if TRAIN in splits and not has_own else 0
 
 
-def write_chunks(
-    key: str, decoding: Decoding, held_out: float, root: Path, files: Sequence[SourceFile], task: Task
+def write_chunks(reading: Reading, files: Sequence[SourceFile], task: Task) -> list[Part]:
+    from data_assets.sources.readers.files import FileReader
+    from data_assets.sources.reading import batches, read_files
+
+    reader = FileReader(reading.decoding, task.store.scratch)
+    placed = [(file, place_of(file, reading.root, task.store.objects)) for file in files]
+    found = batches(read_files(reader, placed, reading.decoding.seed, task.progress))
+    return _write(reading, files[0].path, found, reader.left_out, task)
+
+
+def _write_share(
+    file_key: str, reading: Reading, file: SourceFile, step: int, share: int, shares: int, task: Task
+) -> list[Part]:
+    """Goes through a large file, and does one share of its ranges. Each is a unit, keyed by what it holds."""
+    from data_assets.sources.ranges import ranges_of
+    from data_assets.sources.reading import opened
+
+    key, decoding, held_out, root = reading
+    settings = "range", READER_VERSION, READER_REVISION, key, decoding, held_out, file.path, file.split, file.rate
+    parts = []
+    with opened(file, place_of(file, root, task.store.objects)) as stream:
+        for each in ranges_of(file, stream, decoding, task.store.scratch, step, share, shares):
+            unit = Unit(digest(settings, each.hash), partial(_write, reading, file.path, each.batches, Counter()))
+            for part in perform(Job(task.store.root, Node("chunks", key), unit)):
+                parts.append(Part(part.files, part.counts, part.report | {"file": file_key, "range": each.first_row}))
+            task.progress(stream.tell() / file.size)
+    return parts
+
+
+def _write(
+    reading: Reading, path: str, batches: Iterable[tuple["pa.RecordBatch", int]], left_out: Counter[str], task: Task
 ) -> list[Part]:
     from data_assets.sources.chunking import Chunker, Router
-    from data_assets.sources.readers.files import FileReader
-    from data_assets.sources.reading import batches, read_files, with_starcoder_header_in_meta
+    from data_assets.sources.reading import with_starcoder_header_in_meta
 
-    objects = task.store.objects
-    reader, chunker = FileReader(decoding, task.store.scratch), Chunker(objects, held_out, DOCUMENTS, REJECTS)
+    key, decoding, held_out, _ = reading
+    chunker = Chunker(task.store.objects, held_out, DOCUMENTS, REJECTS)
     router = Router(key, decoding.partition_by_field) if decoding.partition_by_field else None
-    placed = [(file, place_of(file, root, objects)) for file in files]
     rows_read = 0
-    for batch, count in batches(read_files(reader, placed, decoding.seed, task.progress)):
+    for batch, count in batches:
         rows_read += count
         if decoding.starcoder_header:
             batch = with_starcoder_header_in_meta(batch)
         for partition, rows in router.route(batch) if router else [(key, batch)]:
             chunker.add(partition, rows)
-    if reader.left_out and not rows_read and not router:
+    if left_out and not rows_read and not router:
         chunker.add_empty(key)
     if parts := chunker.finish():
         # The readers' count stands, so a row that went missing on the way fails `rows_add_up`.
         counts = parts[-1].counts
         counts["rows"] += rows_read - sum(part.counts["rows"] for part in parts)
-        if reader.left_out:
-            counts["left_out"] = reader.left_out.total()
-            counts |= {f"left_out:{reason}": count for reason, count in reader.left_out.items()}
+        if left_out:
+            counts["left_out"] = left_out.total()
+            counts |= {f"left_out:{reason}": count for reason, count in left_out.items()}
     elif rows_read:
-        raise RuntimeError(f"{rows_read:,} rows were read from {files[0].path}, and none was written")
+        raise RuntimeError(f"{rows_read:,} rows were read from {path}, and none was written")
     return parts

@@ -42,10 +42,9 @@ def read_files(
     total, done = sum(file.size for file, _ in files) + 1, 0
     for file, place in files:
         with opened(file, place) as stream:
-            found = reader.read(file, stream)
-            for each in _subset(found, file, seed) if file.rate < 1 or file.skip or file.take else found:
+            for each in subset(reader.read(file, stream), file, seed):
                 yield each
-                progress((done + (file.size if stream.closed else stream.tell())) / total)
+                progress((done + stream.tell()) / total)
         done += file.size
 
 
@@ -61,7 +60,7 @@ def opened(file: SourceFile, place: str) -> Iterator[IO[bytes]]:
             data = stream.read(file.size + 1)
             if hash_bytes(data) != file.hash:
                 raise _changed(file)
-            yield io.BytesIO(data)
+            yield io.BufferedReader(io.BytesIO(data), BUFFER_BYTES)
             return
         before = stamp(os.fstat(stream.fileno()))
         if before[0] != file.size:
@@ -85,8 +84,11 @@ def _changed(file: SourceFile) -> UserError:
     return TransientError(f"{file.path} changed while it was being read. Build again once it is complete.")
 
 
-def _subset(found: Iterator[FileRows], file: SourceFile, seed: int) -> Iterator[FileRows]:
+def subset(found: Iterator[FileRows], file: SourceFile, seed: int) -> Iterator[FileRows]:
     skip, take = file.skip, file.take
+    if file.rate == 1 and not skip and not take:
+        yield from found
+        return
     for path, split, rows in found:
         candidates = np.flatnonzero(sampled(path, rows.numbers, file.rate, seed))
         kept = candidates[skip:][:take]
@@ -127,6 +129,11 @@ def batches(found: Iterable[FileRows]) -> Iterator[tuple[pa.RecordBatch, int]]:
             held, size, count = [], 0, 0
     if held:
         yield _batch(held), count
+
+
+def row_bytes(batch: pa.RecordBatch) -> NDArray[np.int64]:
+    """Of each row's text and meta."""
+    return np.asarray(pc.add(pc.binary_length(batch["text"]).fill_null(0), pc.binary_length(batch["meta"])))
 
 
 def _batch(held: list[FileRows]) -> pa.RecordBatch:

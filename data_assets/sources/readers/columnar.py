@@ -1,7 +1,7 @@
 """Parquet and Arrow files, and any batch of columns as rows."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
@@ -31,12 +31,24 @@ _NOT_UTF8 = b"\xff"
 _STREAM_END = b"\0\0\0\0"
 
 
-def read_parquet(stream: IO[bytes], field: TextField, allowance: Allowance) -> Iterator[Rows]:
+def row_groups(stream: IO[bytes]) -> list[tuple[int, int]]:
+    """The rows of each, and its bytes before compression."""
+    footer = pq.read_metadata(stream)
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    return [(group.num_rows, group.total_byte_size) for group in groups]
+
+
+def read_parquet(
+    stream: IO[bytes], field: TextField, allowance: Allowance, skipped_groups: Container[int] = ()
+) -> Iterator[Rows]:
     file = pq.ParquetFile(stream, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
     allowance.spend(0, file.metadata.num_rows)
     first, rows = 1, _FIRST_BATCH_ROWS
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
+        if index in skipped_groups:
+            first += group.num_rows
+            continue
         if group.num_rows and group.total_byte_size > 2 * MAX_DOCUMENT_BYTES * group.num_rows:
             raise too_large(first)
         values = sum(group.column(column).num_values for column in range(group.num_columns))

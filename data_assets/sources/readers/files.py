@@ -3,7 +3,7 @@
 import io
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -18,12 +18,14 @@ from data_assets.sources.picking import Picker, nothing_to_read
 from data_assets.sources.readers.archives import ARCHIVE_ERRORS, Entry, Member, members, read_samples
 from data_assets.sources.readers.columnar import read_arrow, read_parquet
 from data_assets.sources.readers.delimited import read_delimited
-from data_assets.sources.readers.json_rows import read_json
+from data_assets.sources.readers.json_rows import decode_lines, read_json
 from data_assets.sources.readers.rows import BLOCK_BYTES, Allowance, BadFileError, Rows, TextField
 from data_assets.sources.readers.streams import (
     DECOMPRESSION_ERRORS,
+    Lines,
     as_utf8,
     decompressed,
+    line_blocks,
     line_documents,
     whole_document,
 )
@@ -56,6 +58,14 @@ def _naming(path: str) -> Iterator[None]:
         raise UserError(f"{path} is truncated or corrupt: {str(error).strip()[:300]}") from None
 
 
+def _decoded(pieces: Iterable[Rows | Lines], form: Format, field: TextField) -> Iterator[Rows]:
+    decode = line_documents if form.kind == "text" else partial(decode_lines, field=field)
+    for piece in pieces:
+        if (rows := decode(piece) if isinstance(piece, Lines) else piece).read:
+            yield rows
+    field.require()
+
+
 class FileReader:
     def __init__(self, decoding: Decoding, scratch: Path) -> None:
         self._decoding, self._scratch = decoding, scratch
@@ -67,7 +77,7 @@ class FileReader:
         allowance, form = Allowance(file.size), format_of(file.path, self._decoding.format)
         with _naming(file.path):
             if not form.is_archive:
-                for rows in self._rows(stream, form, allowance, seekable=True):
+                for rows in self._rows(stream, file.path, allowance, seekable=True):
                     yield FileRows(file.path, file.split, rows)
                 return
             decoding = self._decoding
@@ -80,7 +90,7 @@ class FileReader:
     def _member_rows(self, allowance: Allowance, entry: Entry) -> Iterator[FileRows]:
         path, split, name, content = entry
         with _naming(path):
-            for rows in self._rows(content, format_of(name, self._decoding.format), allowance, seekable=False):
+            for rows in self._rows(content, name, allowance, seekable=False):
                 yield FileRows(path, split, rows)
 
     def member_names(self, file: SourceFile, stream: IO[bytes]) -> Iterator[str]:
@@ -122,26 +132,52 @@ class FileReader:
             raise UserError(f"{path} is an archive inside an archive. Unpack the outer one, or `exclude` this one.")
         return None
 
-    def _rows(self, stream: IO[bytes], form: Format, allowance: Allowance, seekable: bool) -> Iterator[Rows]:
-        decoding = self._decoding
-        if decoding.files:
-            form = Format("text", form.compression)
+    def pieces(
+        self, file: SourceFile, stream: IO[bytes], field: TextField, skipped_groups: Container[int] = ()
+    ) -> Iterator[Rows | Lines]:
+        """The first half of `read`, for a file that is no archive. Lines are left for `decoded`."""
+        with _naming(file.path):
+            yield from self._pieces(stream, self.format(file.path), Allowance(file.size), field, True, skipped_groups)
+
+    def decoded(self, file: SourceFile, pieces: Iterable[Rows | Lines], field: TextField) -> Iterator[FileRows]:
+        with _naming(file.path):
+            for rows in _decoded(pieces, self.format(file.path), field):
+                yield FileRows(file.path, file.split, rows)
+
+    def format(self, name: str) -> Format:
+        form = format_of(name, self._decoding.format)
+        return Format("text", form.compression) if self._decoding.files else form
+
+    def _pieces(
+        self,
+        stream: IO[bytes],
+        form: Format,
+        allowance: Allowance,
+        field: TextField,
+        seekable: bool,
+        skipped_groups: Container[int] = (),
+    ) -> Iterator[Rows | Lines]:
         with self._opened(stream, form, allowance, seekable) as content:
-            if form.kind == "text" and not decoding.per_line:
+            if form.kind == "text" and not self._decoding.per_line:
                 yield whole_document(content or io.BytesIO(), allowance)
-            elif content and form.kind == "text":
-                yield from line_documents(as_utf8(content), allowance)
-            elif content and form.kind in ("warc", "wet"):
+            elif not content:
+                return
+            elif form.kind == "text":
+                yield from line_blocks(as_utf8(content), allowance)
+            elif form.kind in ("warc", "wet"):
                 yield from read_warc(content, form.kind, allowance, self.left_out)
-            elif content:
-                field = TextField(decoding.text_field)
-                if form.kind in ("parquet", "arrow"):
-                    yield from (read_parquet if form.kind == "parquet" else read_arrow)(content, field, allowance)
-                elif form.kind in ("json", "jsonl"):
-                    yield from read_json(as_utf8(content), form.kind, field, allowance)
-                else:
-                    yield from read_delimited(as_utf8(content), str(form.kind), decoding.columns, field, allowance)
-                field.require()
+            elif form.kind == "parquet":
+                yield from read_parquet(content, field, allowance, skipped_groups)
+            elif form.kind == "arrow":
+                yield from read_arrow(content, field, allowance)
+            elif form.kind in ("json", "jsonl"):
+                yield from read_json(as_utf8(content), form.kind, field, allowance)
+            else:
+                yield from read_delimited(as_utf8(content), str(form.kind), self._decoding.columns, field, allowance)
+
+    def _rows(self, stream: IO[bytes], name: str, allowance: Allowance, seekable: bool) -> Iterator[Rows]:
+        form, field = self.format(name), TextField(self._decoding.text_field)
+        return _decoded(self._pieces(stream, form, allowance, field, seekable), form, field)
 
     @contextmanager
     def _opened(

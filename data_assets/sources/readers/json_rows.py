@@ -26,7 +26,7 @@ from data_assets.sources.readers.rows import (
     too_large,
     too_many_values,
 )
-from data_assets.sources.readers.streams import blocks_of, concatenated, numbered_lines
+from data_assets.sources.readers.streams import Lines, blocks_of, concatenated, line_blocks
 
 _decode = msgspec.json.Decoder(dict).decode
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -43,7 +43,8 @@ _LARGE_BYTES = MAX_VALUES
 _BETWEEN_CHARACTERS = re.compile(rb"(?<!\\)(?=\\(?!u[dD][c-fC-F]))|(?<=[^\\]{6})(?=[^\\\x80-\xbf])")
 
 
-def read_json(stream: io.BufferedReader, kind: str, field: TextField, allowance: Allowance) -> Iterator[Rows]:
+def read_json(stream: io.BufferedReader, kind: str, field: TextField, allowance: Allowance) -> Iterator[Rows | Lines]:
+    """JSON Lines come as blocks, for `decode_lines`."""
     stream, unwrapped = _without_wrapper(stream, field)
     start = stream.peek(1)
     is_array = bool(_ARRAY.match(start)) or ((kind == "json" or unwrapped) and start.lstrip().startswith(b"["))
@@ -54,11 +55,15 @@ def read_json(stream: io.BufferedReader, kind: str, field: TextField, allowance:
             if of_strings:
                 values[:] = [each if _OBJECT.match(each) else b"{%s:%s}" % (key, each) for each in values]
             yield _decode_rows(numbers, values, size, field)
-        return
-    for numbers, lines, size in numbered_lines(stream, allowance):
-        if not lines[-1].endswith((b"\n", b"\r")) and _is_cut_short(lines[-1]):
-            raise EOFError(f"it stops in the middle of row {numbers[-1]:,}")
-        yield _decode_rows(numbers, lines, size, field)
+    else:
+        yield from line_blocks(stream, allowance)
+
+
+def decode_lines(block: Lines, field: TextField) -> Rows:
+    numbers, lines, size = block.take()
+    if lines and not lines[-1].endswith((b"\n", b"\r")) and _is_cut_short(lines[-1]):
+        raise EOFError(f"it stops in the middle of row {numbers[-1]:,}")
+    return _decode_rows(numbers, lines, size, field)
 
 
 def _without_wrapper(stream: io.BufferedReader, field: TextField) -> tuple[io.BufferedReader, bool]:

@@ -69,14 +69,21 @@ class Allowance:
 class TextField:
     """Finds the text among a file's fields. A row without it is a reject; a file without it is a mistake."""
 
-    def __init__(self, wanted: str | list[str] | None) -> None:
+    def __init__(self, wanted: str | list[str] | None, *, found: bool = False) -> None:
+        """`found` says that the file is already known to have it."""
         self.paths = [wanted] if isinstance(wanted, str) and wanted else list(wanted or ())
         self.wanted = self.paths[0] if len(self.paths) == 1 else None
         self.description = " or ".join(self.paths) or "text, content or code"
-        self.unseen = set(self.paths if len(self.paths) > 1 else ())  # Of several, those that no row has had yet.
-        self.is_all_meta = self._found = wanted == ALL_FIELDS
+        # Of several, those that no row has had yet.
+        self.unseen = set(self.paths if len(self.paths) > 1 and not found else ())
+        self.is_all_meta = wanted == ALL_FIELDS
+        self._found = found or self.is_all_meta
         self._seen: set[str] = set()
         self._rows = 0
+
+    @property
+    def is_found(self) -> bool:
+        return self._found and not self.unseen
 
     def among(self, names: Iterable[str]) -> list[str]:
         """In any case, though the exact name that the user gave has no rivals."""
@@ -88,7 +95,7 @@ class TextField:
 
     def note(self, names: Iterable[str], rows: int, found: bool) -> None:
         self._found |= found
-        if self.unseen or not self._found:
+        if not self.is_found:
             self._seen.update(names)
             self._rows += rows
             if self._rows > _ROWS_TO_FIND_TEXT and not self._found:
@@ -96,7 +103,7 @@ class TextField:
 
     def require(self, advice: str = "") -> None:
         """Each of several fields must be in some row, or a misspelt one would drop its part of every text."""
-        if self._seen and (self.unseen or not self._found):
+        if self._seen and not self.is_found:
             fields = ", ".join(name[:80] for name in sorted(self._seen)[:_FIELDS_SHOWN])
             raise BadFileError(
                 f"has no field {' or '.join(sorted(self.unseen)) or self.description}. Its fields are: {fields}. "

@@ -8,11 +8,13 @@ import codecs
 import io
 import lzma
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, cast
 
+import numpy as np
 import zstandard
 from isal import isal_zlib
 
@@ -114,29 +116,52 @@ def whole_lines(stream: io.BufferedReader) -> bytes:
     return block.getvalue()
 
 
-def _split_lines(block: bytes) -> list[bytes]:
-    if b"\r" not in block:
-        return io.BytesIO(block).readlines()
-    return block.replace(b"\r\r\n", b"\r\n").splitlines(keepends=True)  # Windows makes that of CR LF in text mode.
+@dataclass(slots=True)
+class Lines:
+    """A block of whole lines, not yet split."""
+
+    numbers: range
+    data: bytes
+
+    def take(self) -> tuple[Sequence[int], list[bytes], int]:
+        """The lines that are not blank: their numbers, the lines with their ends, and the block's size.
+
+        The block is left empty, since one line may be 256 MB.
+        """
+        data, self.data = self.data, b""
+        if b"\r" in data:  # Windows makes CR CR LF of CR LF in text mode.
+            lines = data.replace(b"\r\r\n", b"\r\n").splitlines(keepends=True)
+        else:
+            lines = io.BytesIO(data).readlines()
+        if not any(map(bytes.isspace, lines)):
+            return self.numbers, lines, len(data)
+        numbers = [number for number, line in zip(self.numbers, lines, strict=True) if not line.isspace()]
+        return numbers, [line for line in lines if not line.isspace()], len(data)
 
 
-def numbered_lines(
-    stream: io.BufferedReader, allowance: Allowance
-) -> Iterator[tuple[list[int] | range, list[bytes], int]]:
-    """Blocks of the lines that are not blank: their numbers, the lines with their ends, and their size."""
+def line_blocks(stream: io.BufferedReader, allowance: Allowance) -> Iterator[Lines]:
     first = 1
-    while lines := _split_lines(whole_lines(stream)):
-        if len(lines[-1]) > MAX_DOCUMENT_BYTES:
-            raise too_large(first + len(lines) - 1)
-        size = sum(map(len, lines))
-        allowance.spend(size, len(lines))
-        numbers: list[int] | range = range(first, first + len(lines))
-        first += len(lines)
-        if any(map(bytes.isspace, lines)):
-            numbers = [number for number, line in zip(numbers, lines, strict=True) if not line.isspace()]
-            lines = [line for line in lines if not line.isspace()]
-        if lines:
-            yield numbers, lines, size
+    while (block := Lines(range(0), whole_lines(stream))).data:
+        block.numbers = range(first, first := first + _count_lines(block.data))
+        if len(block.data) > MAX_DOCUMENT_BYTES and _last_line_bytes(block.data) > MAX_DOCUMENT_BYTES:
+            raise too_large(block.numbers[-1])
+        allowance.spend(len(block.data), len(block.numbers))
+        yield block
+
+
+def _count_lines(block: bytes) -> int:
+    data = np.frombuffer(block, np.uint8)
+    feeds = data == ord("\n")
+    count = np.count_nonzero(feeds) + (not block.endswith((b"\n", b"\r")))
+    if b"\r" in block:
+        returns = data == ord("\r")
+        pairs = returns[:-1] & feeds[1:]
+        count += np.count_nonzero(returns) - np.count_nonzero(pairs) - np.count_nonzero(returns[:-2] & pairs[1:])
+    return int(count)
+
+
+def _last_line_bytes(block: bytes) -> int:
+    return len(block) - 1 - max(block.rfind(end, 0, -3) for end in (b"\n", b"\r"))
 
 
 def whole_document(stream: IO[bytes], allowance: Allowance) -> Rows:
@@ -153,7 +178,7 @@ def whole_document(stream: IO[bytes], allowance: Allowance) -> Rows:
     return Rows((1,), [text], [_NO_FIELDS], 1, len(data))
 
 
-def line_documents(stream: io.BufferedReader, allowance: Allowance) -> Iterator[Rows]:
-    for numbers, lines, size in numbered_lines(stream, allowance):
-        lines[:] = [line.rstrip(b"\r\n") for line in lines]
-        yield Rows(numbers, lines, [_NO_FIELDS] * len(lines), len(lines), size)
+def line_documents(block: Lines) -> Rows:
+    numbers, lines, size = block.take()
+    lines[:] = [line.rstrip(b"\r\n") for line in lines]
+    return Rows(numbers, lines, [_NO_FIELDS] * len(lines), len(lines), size)
