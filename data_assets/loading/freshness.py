@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 
+from data_assets.mixtures.report import MixtureReport
+from data_assets.mixtures.weights import has_weight
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.refs import Node
@@ -59,5 +61,11 @@ def _by_refs(store: Store, lineages: Sequence[dict[str, Manifest]], whole: bool)
         elif ref.failure or ref.latest != manifest_id:
             yield f"the last build of {node} failed"
     for node, ref in store.refs.all("raw").items() if whole else ():
-        if node not in used and (ref.latest or ref.failure):
+        if node not in used and (ref.latest or ref.failure) and _would_read(lineages[0], str(node.partition)):
             yield f"it is not built for {node.partition}"
+
+
+def _would_read(lineage: dict[str, Manifest], partition: str) -> bool:
+    if (manifest := next(iter(lineage.values()))).asset.kind != "mixture":
+        return True
+    return has_weight(partition, (phase.weights for phase in manifest.typed_report(MixtureReport).phases))

@@ -16,8 +16,9 @@ from data_assets.engine.work import Task, Unit
 from data_assets.errors import UserError
 from data_assets.mixtures.report import SPLIT, MixtureReport, PhaseReport
 from data_assets.mixtures.schedule import Schedule
-from data_assets.mixtures.weights import Weights
+from data_assets.mixtures.weights import Weights, has_weight
 from data_assets.plots import Plot
+from data_assets.sources.partitions import known_partitions
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest, Part
@@ -56,13 +57,19 @@ class Mixture(Asset):
     def names(cls, config: Config) -> list[str]:
         return list(config.mixtures)
 
+    def reads(self, partition: str) -> bool:
+        # A source stands under its own name while its partitions are unknown, and any of those may have a weight.
+        is_unknown = partition in self.config.sources and self.config.sources[partition].is_partitioned
+        return is_unknown or has_weight(partition, (phase.weights for phase in self._mixture.phases))
+
     def settings(self, partition: str | None) -> dict[str, Any]:
         return {"phases": [phase.chosen() for phase in self._mixture.phases], "max_epochs": self._mixture.max_epochs}
 
     def build(self, context: Context) -> Output:
         eos_id = context.inputs[self.upstream[1]].typed_report(TokenizerReport).eos_id
         sizes = {str(shards.partition): _tokens_in(shards, eos_id is not None) for shards in context.partitions}
-        phases = [_resolve(number, phase, sizes) for number, phase in enumerate(self._mixture.phases, 1)]
+        known = known_partitions(self.config, self.store)
+        phases = [_resolve(number, phase, known, sizes) for number, phase in enumerate(self._mixture.phases, 1)]
         available = {name: sizes[name] for phase in phases for name in phase.shares}
         report = MixtureReport(self._tokenizer, self._mixture.max_epochs, available, phases)
         rows = list(_rows(report))
@@ -106,10 +113,10 @@ def _tokens_in(shards: Manifest, has_eos: bool) -> int:
     return shards.counts.get(f"tokens:{SPLIT}", 0) + has_eos * sum(open_ended)
 
 
-def _resolve(number: int, phase: Phase, sizes: Mapping[str, int]) -> PhaseReport:
+def _resolve(number: int, phase: Phase, known: list[str], sizes: Mapping[str, int]) -> PhaseReport:
     weights = Weights(phase.weights)
     try:
-        weights.require_matches(sizes)
+        weights.require_matches(known)
         own = weights.by_partition(sizes, SPLIT)
     except UserError as error:
         raise UserError(f"the weights of phase {number}: {error}") from None

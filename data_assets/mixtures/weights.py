@@ -1,7 +1,7 @@
 """Weights whose keys are partitions or globs. No partition's name holds a glob's characters."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -10,6 +10,14 @@ from data_assets.errors import UserError, suggest
 
 def is_glob(key: str) -> bool:
     return not set(key).isdisjoint("*?[")
+
+
+def has_weight(partition: str, phases: Iterable[Mapping[str, float]]) -> bool:
+    """Whether any of these weights may take of it."""
+    try:
+        return any(partition in Weights(given) for given in phases)
+    except UserError:  # It matches two globs, which the build then reports.
+        return True
 
 
 @dataclass(frozen=True)

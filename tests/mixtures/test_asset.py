@@ -1,4 +1,5 @@
 import base64
+import warnings
 
 import pytest
 
@@ -47,6 +48,24 @@ def test_a_weight_for_no_partition_fails_it(editable):
         editable.open().token_batches(mixture="new")
     with pytest.raises(UserError, match="needs the tokenizer 'gpt2'"):
         editable.configure(mixtures={"new": {"phases": PHASES, "tokenizer": "gpt2"}}).try_build()
+
+
+def test_a_partition_with_no_weight_neither_outdates_nor_blocks_it(editable):
+    phases = [{"tokens": 500, "weights": {"web-*": 1, "web-b": 0}}]
+    mix(editable, phases).build()
+    editable.write("code/more.jsonl", ["print(1)"])
+    (editable.root / "web-b/train.jsonl").write_text("{not JSON")
+    assert editable.states()["mixture/main"].condition == "fresh"
+    assert editable.try_build()["chunks[web-b]"].state.condition == "failed"
+    with warnings.catch_warnings(action="error", category=OutdatedWarning):
+        assert mixture_loader(editable).partitions == ["web-a"]
+
+    editable.configure(sources=editable.config["sources"] | {"web-c": {"path": "web-b"}})
+    assert editable.try_build()["mixture/main"].state.blocked
+    with pytest.warns(OutdatedWarning, match="not built for web-c"):
+        mixture_loader(editable)
+    outcomes = mix(editable, [{"tokens": 500, "weights": {"web-a": 1, "web-d": 0}}]).try_build()
+    assert "there is no partition 'web-d'" in outcomes["mixture/main"].state.reason
 
 
 @pytest.mark.parametrize(
