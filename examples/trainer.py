@@ -28,7 +28,6 @@ def main() -> None:
     model = LlamaForCausalLM(LlamaConfig(vocab_size=len(rows.tokenizer()), use_cache=False, **sizes))
     arguments = TrainingArguments(
         str(options.output),
-        train_sampling_strategy="sequential",  # The rows are shuffled already, and a mixture's phases come in order.
         num_train_epochs=1,
         max_steps=options.steps,
         per_device_train_batch_size=4,
@@ -41,7 +40,7 @@ def main() -> None:
         report_to="none",
     )
     resume = any(options.output.glob("checkpoint-*"))
-    Trainer(model, arguments, train_dataset=rows).train(resume_from_checkpoint=resume)
+    Trainer(model, arguments, train_dataset=rows, callbacks=[rows.callback()]).train(resume_from_checkpoint=resume)
 
 
 if __name__ == "__main__":

@@ -179,5 +179,8 @@ def test_token_rows_are_those_of_token_batches(mixed, options):
 
 def test_a_sampler_that_would_blend_the_phases_is_refused(mixed):
     rows = mixed.open().token_rows(mixture="main", seq_len=SEQ_LEN)
-    with pytest.raises(UserError, match="sequential"):
+    with pytest.raises(UserError, match="shuffle=False"):
         list(islice(DataLoader(rows, 1, shuffle=True, generator=torch.Generator().manual_seed(0)), 30))
+    rows = mixed.open().token_rows(mixture="main", seq_len=SEQ_LEN)
+    with pytest.raises(UserError, match="shuffle=False"):
+        next(iter(DataLoader(rows, 8, shuffle=True, generator=torch.Generator().manual_seed(0))))
