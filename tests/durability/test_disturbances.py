@@ -31,7 +31,8 @@ def start_until_midway(project):
 
 
 def workers_of(build):
-    return [child for child in build.children() if "import serve" in " ".join(child.cmdline())]
+    """With the server that they are forked from, which comes first."""
+    return [child for child in build.children(recursive=True) if "import serve" in " ".join(child.cmdline())]
 
 
 def start_until_a_worker_starts(project):
@@ -50,10 +51,11 @@ def test_ctrl_c(scenario, project, start):
     scenario.assert_recovers(project)
 
 
-def test_a_killed_worker_costs_only_its_chunk(scenario, project):
+@pytest.mark.parametrize("killed", [slice(1, None), slice(1)], ids=["the workers", "their server"])
+def test_a_killed_worker_costs_only_its_chunk(scenario, project, killed):
     build = start_until_midway(project)
     finished = receipts(project)
-    for worker in workers_of(build):
+    for worker in workers_of(build)[killed]:
         worker.kill()
     errors = build.communicate(timeout=300)[1]
     assert build.returncode == 0, errors

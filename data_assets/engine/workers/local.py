@@ -1,51 +1,29 @@
 """Workers on this machine.
 
-Each is one process, started on first need and served by one thread here. Unlike in a process pool, a worker that is
-killed takes only its own job with it. It is a new interpreter, which never imports the user's main script.
+Each is one process, forked on first need and served by one thread here. Unlike in a process pool, a worker that is
+killed takes only its own job with it.
 """
 
 import os
 import queue
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import Future
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 
-from data_assets.engine.work import ATTEMPTS, Answer, Job, Needs, answer, lost_worker_error, stopped_error
-from data_assets.machine import ONE_THREAD, collect_garbage_rarely, default_workers, gpus_to_use, visible_gpus
+from data_assets.engine.work import ATTEMPTS, Answer, Job, Needs, lost_worker_error, stopped_error
+from data_assets.engine.workers.fork_server import Environment, ForkServer
+from data_assets.machine import ONE_THREAD, default_workers, gpus_to_use, visible_gpus
 from data_assets.store.manifests import Part
 
 _Waiting = queue.SimpleQueue[tuple[Job, Future[list[Part]]] | None]
 
 
-def serve(descriptor: int) -> None:
-    """A worker's whole life. Its standard input closes however the build ends."""
-    connection, parent = Connection(descriptor), os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
-    collect_garbage_rarely()
-    while True:
-        try:
-            job = connection.recv()
-        except EOFError:
-            return
-        connection.send(answer(job))
-
-
-def _exit_with(parent: int) -> None:
-    os.read(parent, 1)
-    os._exit(1)
-
-
 class _Worker(threading.Thread):
-    def __init__(self, waiting: _Waiting, environment: dict[str, str]) -> None:
+    def __init__(self, server: ForkServer, waiting: _Waiting, environment: Environment) -> None:
         super().__init__(daemon=True)
-        self.waiting, self._environment = waiting, environment
-        self._process: subprocess.Popen[bytes] | None = None
-        self._closed = False
-        self._lock = threading.Lock()
+        self._server, self.waiting, self._environment = server, waiting, environment
+        self._connection: Connection | None = None
         self.start()
 
     def run(self) -> None:
@@ -62,8 +40,8 @@ class _Worker(threading.Thread):
 
     def _perform(self, job: Job) -> list[Part]:
         for _ in range(ATTEMPTS):
-            self._start_process()
             try:
+                self._connection = self._connection or self._server.fork(self._environment)
                 self._connection.send(job)
                 outcome: Answer = self._connection.recv()
             except (EOFError, ConnectionError):
@@ -76,33 +54,10 @@ class _Worker(threading.Thread):
             return outcome
         raise lost_worker_error()
 
-    def _start_process(self) -> None:
-        with self._lock:
-            if self._closed:
-                raise stopped_error()
-            if self._process is None:
-                self._connection, theirs = Pipe()
-                with theirs:
-                    self._process = subprocess.Popen(
-                        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
-                        stdin=subprocess.PIPE,
-                        stdout=2,  # Standard output is for results, whatever a library prints.
-                        pass_fds=[theirs.fileno()],
-                        env=os.environ | self._environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                    )
-
     def _end_process(self) -> None:
-        with self._lock:
-            if self._process:
-                self._process.kill()
-                self._process.communicate()
-                self._connection.close()
-                self._process = None
-
-    def close(self) -> None:
-        self._closed = True
-        self._end_process()
-        self.waiting.put(None)
+        if self._connection:
+            self._server.end(self._connection)
+            self._connection = None
 
 
 class LocalWorkers:
@@ -112,14 +67,16 @@ class LocalWorkers:
         self.slots = max(self._cores, len(self._gpus))
         self._waiting: dict[Needs, _Waiting] = {}
         self._workers: list[_Worker] = []
+        self._server = ForkServer()
         self._closed = False
         self._lock = threading.Lock()
 
-    def _environments(self, needs: Needs) -> list[dict[str, str]]:
+    def _environments(self, needs: Needs) -> list[Environment]:
         if needs == "gpu":
-            return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in self._gpus]
+            own: Environment = {name: os.environ.get(name) for name in ONE_THREAD}
+            return [own | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in self._gpus]
         threads, processes = (1, self._cores) if needs == "core" else (self._cores, 1)
-        return [dict.fromkeys(ONE_THREAD, str(threads)) | {"CUDA_VISIBLE_DEVICES": ""}] * processes
+        return [{**dict.fromkeys(ONE_THREAD, str(threads)), "CUDA_VISIBLE_DEVICES": ""}] * processes
 
     def submit(self, job: Job) -> Future[list[Part]]:
         needs = job.needs(has_gpu=bool(self._gpus))
@@ -129,12 +86,13 @@ class LocalWorkers:
                 raise stopped_error()
             if needs not in self._waiting:
                 self._waiting[needs] = queue.SimpleQueue()
-                self._workers += [_Worker(self._waiting[needs], each) for each in self._environments(needs)]
+                self._workers += [_Worker(self._server, self._waiting[needs], e) for e in self._environments(needs)]
             self._waiting[needs].put((job, future))
         return future
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
+        self._server.close()
         for worker in self._workers:
-            worker.close()
+            worker.waiting.put(None)
