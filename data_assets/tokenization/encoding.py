@@ -11,12 +11,14 @@ from pathlib import Path
 import fastokens
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tokenizers
 from numpy.typing import NDArray
 
 from data_assets.slicing import row_ranges
 from data_assets.store import tables
 from data_assets.tokenization.pieces import Encoded, cut_blocks, encode_whole
+from data_assets.tokenization.pipelines import UnsupportedError
 from data_assets.tokenization.spans import SpanEncoder
 
 
@@ -111,26 +113,26 @@ class Encoder:
     def _try_fast(self) -> None:
         added = [token.content for token in self.reference.get_added_tokens_decoder().values()]
         probes = [*_PROBES, *(f"{token}a {token} b{token}" for token in added[:100] + added[-100:])]
-        expected = np.concatenate(self.encode(probes))
-        with suppress(ValueError):
-            if isinstance(self.reference.model, tokenizers.models.BPE):
+        expected = self.encode(probes)
+        try:
+            self._fast = SpanEncoder(self.reference)
+        except UnsupportedError:
+            with suppress(ValueError):
                 self._fast = _load_fastokens(self.reference)
-            else:
-                self._fast = SpanEncoder(self.reference)
-        if not np.array_equal(np.concatenate(self.encode(probes)), expected):
+        if not all(map(np.array_equal, self.encode(probes), expected)):
             self._fast = None
 
     @property
-    def library(self) -> str:
-        if isinstance(self._fast, SpanEncoder):
-            return "tokenizers, by span"
-        return "fastokens" if self._fast else "tokenizers"
+    def method(self) -> str:
+        return "spans" if isinstance(self._fast, SpanEncoder) else "fastokens" if self._fast else "tokenizers"
 
-    def encode(self, texts: Sequence[str]) -> Encoded:
+    def encode(self, texts: Sequence[str] | pa.Array) -> Encoded:
+        if isinstance(self._fast, SpanEncoder):
+            column = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.string())
+            return _enclose(*self._fast.encode(column), self.opening, self.closing)
+        texts = texts.to_pylist() if isinstance(texts, pa.Array) else texts
         if not self._fast:
             return self._encode_by_reference(texts)
-        if isinstance(self._fast, SpanEncoder):
-            return _enclose(*self._fast.encode(texts), self.opening, self.closing)
         try:
             ids, offsets = self._fast.encode_batch_flat(list(texts), add_special_tokens=True, split_special_tokens=True)
         except ValueError:  # It refuses some texts, such as one with a byte that has no token. Only those go slowly.
@@ -144,17 +146,17 @@ class Encoder:
         """In runs of whole documents."""
         for texts in text_slices(text):
             if len(texts) and (last := texts[-1].as_buffer()).size > _LONG_BYTES:  # A long one always ends its run.
-                yield self.encode(texts[:-1].to_pylist())
+                yield self.encode(texts[:-1])
                 yield self._encode_long(memoryview(last))
             else:
-                yield self.encode(texts.to_pylist())
+                yield self.encode(texts)
 
     def _encode_long(self, text: memoryview) -> Encoded:
         blocks = (bytes(text[start : start + _SLICE_BYTES]) for start in range(0, len(text), _SLICE_BYTES))
         ids = array("I", self.opening)
         for piece in cut_blocks(self.reference, codecs.iterdecode(blocks, "utf-8")):
             own = self.encode([piece])[0]
-            ids.frombytes(own[len(self.opening) : len(own) - len(self.closing)].tobytes())
+            ids.frombytes(own[len(self.opening) : len(own) - len(self.closing)].astype(np.uint32).tobytes())
         ids.extend(self.closing)
         return np.frombuffer(ids, np.uint32), np.array([len(ids)], np.int64)
 
@@ -163,13 +165,19 @@ class Encoder:
 
 
 def _enclose(
-    values: NDArray[np.uint32], lengths: NDArray[np.int64], opening: Sequence[int], closing: Sequence[int]
+    values: NDArray[np.unsignedinteger], lengths: NDArray[np.int64], opening: Sequence[int], closing: Sequence[int]
 ) -> Encoded:
     """Rows of these lengths, each with `opening` before it and `closing` after."""
-    ends = np.cumsum(lengths)
-    places = np.column_stack([ends - lengths, ends]).repeat([len(opening), len(closing)], axis=1)
-    added = np.tile(np.array([*opening, *closing], np.uint32), len(lengths))
-    return np.insert(values, places.ravel(), added), lengths + places.shape[1]
+    if not opening and not closing:
+        return values, lengths
+    ends = np.cumulative_sum(lengths * values.itemsize, include_initial=True)
+    rows = pa.Array.from_buffers(pa.large_binary(), len(lengths), [None, pa.py_buffer(ends), pa.py_buffer(values)])
+    before, after, nothing = (
+        pa.scalar(np.array(ids, values.dtype).tobytes(), rows.type) for ids in (opening, closing, ())
+    )
+    lengths = lengths + len(opening) + len(closing)
+    joined = pc.binary_join_element_wise(before, rows, after, nothing)  # Many times faster than `np.insert`.
+    return np.frombuffer(joined.buffers()[2] or b"", values.dtype, lengths.sum()), lengths
 
 
 @lru_cache(maxsize=4)

@@ -25,17 +25,16 @@ def token_starts(encoder: Encoder, text: pa.Array) -> tuple[NDArray[np.int32], N
 
 
 def _of_slice(encoder: Encoder, text: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-    texts = text.to_pylist()
     if (token_sizes := _token_sizes(encoder)) is None:
-        return _ask_tokenizers(encoder, texts)
-    ids, counts = encoder.encode(texts)
+        return _ask_tokenizers(encoder, text.to_pylist())
+    ids, counts = encoder.encode(text)
     bounds = np.cumulative_sum(counts, include_initial=True)
     passed = np.cumulative_sum(token_sizes[ids], dtype=np.int32, include_initial=True)
     starts = passed[:-1] - passed[bounds[:-1]].repeat(counts)
     # Where the tokens do not add up to the document, the tokenizer has changed or dropped some of it.
     altered = np.diff(passed[bounds]) != np.diff(tables.ragged(text)[1])
     if altered.any():
-        starts[altered.repeat(counts)] = _ask_tokenizers(encoder, [texts[i] for i in np.flatnonzero(altered)])[0]
+        starts[altered.repeat(counts)] = _ask_tokenizers(encoder, text.filter(altered).to_pylist())[0]
     return starts, counts
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
-Encoded = tuple[NDArray[np.uint32], NDArray[np.int64]]  # All ids, and how many belong to each text.
+Encoded = tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]  # All ids, and how many belong to each text.
 
 _PIECE_CHARACTERS = 1 << 15
 _BATCH_PIECES = 64

@@ -1,6 +1,5 @@
 """A very long document costs a few times its size, and gives what it would give whole."""
 
-import collections
 import subprocess
 import sys
 from unittest import mock
@@ -8,28 +7,13 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from data_assets.config.tokenizers import Tokenizer
 from data_assets.sources.chunking import find_flaws
-from data_assets.tokenization import encoding, words
+from data_assets.tokenization import encoding
 from data_assets.tokenization.training import train_tokenizer
 from tests.support.formats import encoded
 from tests.support.text import prose
-
-SEEDED = settings(max_examples=200, derandomize=True, deadline=None, database=None)
-
-
-@SEEDED
-@given(st.lists(st.text(st.sampled_from("' \n\xa0slre1!é。中😀"), max_size=40), max_size=3), st.integers(8, 12))
-def test_words_are_counted_alike_in_pieces(texts, piece):
-    expected = collections.Counter(
-        text[start:stop].encode() for text in texts for _, (start, stop) in words.PRE_TOKENIZER.pre_tokenize_str(text)
-    )
-    with mock.patch.multiple(words, _PIECE_BYTES=piece, _WINDOW_BYTES=8):
-        counted = words.count_words([pa.array(texts, pa.string())])
-    assert dict(zip(*counted.to_pydict().values(), strict=True)) == expected
 
 
 def test_a_long_document_has_the_ids_of_the_whole(tmp_path):

@@ -16,12 +16,12 @@ SIGNS = [
     *"aaAbİΣ1½.,'`_=    \n\n\t\r\x00\x04\x85\xa0\xa8\u200b\u3000\ufeff\u0301\u0338\u0600é䷀語中，。한ไ🙂▁",
     *["</s>", "<s>", "[SEP]", "<mask>", "<|im_end|>", "x" * 60, "'ll"],
 ]
-LIBRARIES = {
-    "google-bert/bert-base-uncased": "tokenizers, by span",
-    "google-t5/t5-small": "tokenizers, by span",
-    "FacebookAI/roberta-base": "fastokens",
-    "HuggingFaceTB/SmolLM2-135M-Instruct": "fastokens",
-}
+NAMES = [
+    "google-bert/bert-base-uncased",
+    "google-t5/t5-small",
+    "FacebookAI/roberta-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+]
 
 
 def noise(count, longest=16):
@@ -38,11 +38,11 @@ def reference(encoder, texts):
     return [encoding.ids for encoding in encoder.reference.encode_batch(texts)]
 
 
-@pytest.mark.parametrize("name", LIBRARIES)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_fast_ways_give_the_ids_of_tokenizers_and_no_control_token(hub_encoder, name, monkeypatch):
-    monkeypatch.setattr(spans, "_MOST_REMEMBERED", 100)
+    monkeypatch.setattr(spans, "_MOST_SPANS", 100)
     encoder = hub_encoder(name)
-    assert encoder.library == LIBRARIES[name]
+    assert encoder.method == "spans"
     added = encoder.reference.get_added_tokens_decoder()
     controls = {number for number, token in added.items() if token.special and "unk" not in token.content.lower()}
     for texts in (noise(3000), code(5) + prose(5), [""], [], noise(20)):
@@ -51,7 +51,7 @@ def test_the_fast_ways_give_the_ids_of_tokenizers_and_no_control_token(hub_encod
         assert all(sum(token in controls for token in ids) == len(encoder.opening + encoder.closing) for ids in rows)
 
 
-@pytest.mark.parametrize("name", LIBRARIES)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_long_text_goes_to_tokenizers_in_pieces_with_the_same_ids(hub_encoder, name, monkeypatch):
     monkeypatch.setattr(pieces, "_PIECE_CHARACTERS", 150)
     tokenizer, text = hub_encoder(name).reference, "".join(noise(1000) + code(5))

@@ -1,5 +1,6 @@
 import json
 import random
+from collections import Counter
 
 import pyarrow as pa
 import pytest
@@ -9,8 +10,7 @@ from tokenizers import models, pre_tokenizers, trainers
 from data_assets.config.tokenizers import Tokenizer
 from data_assets.tokenization.encoding import Encoder
 from data_assets.tokenization.merges import MAX_TOKEN_BYTES, learn_merges
-from data_assets.tokenization.training import train_tokenizer
-from data_assets.tokenization.words import PRE_TOKENIZER, split_words
+from data_assets.tokenization.training import count_words, train_tokenizer
 from tests.support.text import code, prose
 
 SIGNS = [*"aaabstmdrevlS1٣½!_'''   \n\t\r\x00\x1c\x85\xa0\u3000\u0301é語🙂\U00011f04\U0001e5d0\U000323b0", "ll", "'re"]
@@ -28,9 +28,10 @@ def trained(folder, texts, **settings):
 
 
 def test_words_are_those_of_the_pre_tokenizer():
-    texts = noise(20_000, 0)
-    expected = [text[slice(*span)].encode() for text in texts for _, span in PRE_TOKENIZER.pre_tokenize_str(text)]
-    assert split_words(pa.array(["cut", *texts])[1:]).to_pylist() == expected
+    texts, split = noise(20_000, 0), pre_tokenizers.ByteLevel(add_prefix_space=False).pre_tokenize_str
+    expected = Counter(text[slice(*span)].encode() for text in texts for _, span in split(text))
+    counted = count_words([pa.array(["cut", *texts])[1:]])
+    assert dict(zip(*counted.to_pydict().values(), strict=True)) == expected
 
 
 @pytest.mark.parametrize("min_frequency", [1, 2, 7])
