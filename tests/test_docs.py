@@ -1,11 +1,13 @@
 """The docs against the product."""
 
+import io
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 import yaml
+from warcio import StatusAndHeaders, WARCWriter
 
 from data_assets.config.entropy import Entropy, Patches
 from data_assets.config.mixtures import Mixture, Phase
@@ -58,6 +60,8 @@ def test_every_key_is_listed_with_its_default(heading, section):
 def test_configs_are_valid_and_links_lead_somewhere(page):
     for block in map(yaml.safe_load, blocks(page, "yaml")):
         Config.model_validate({"sources": {"a": {"path": "a"}}} | ({"selection": block} if "where" in block else block))
+    for image in re.findall(r'<img src="(.*?)"', page.read_text()):
+        assert (page.parent / image).exists(), image
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
@@ -66,22 +70,33 @@ def test_configs_are_valid_and_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def crawl_of(pages):
+    writer = WARCWriter(crawl := io.BytesIO())
+    for page in pages:
+        headers = StatusAndHeaders("200 OK", [("Content-Type", "text/html; charset=utf-8")], "HTTP/1.1")
+        body = io.BytesIO(page.encode())
+        writer.write_record(writer.create_warc_record("http://a.example/", "response", body, http_headers=headers))
+    return crawl.getvalue()
+
+
+@pytest.mark.slow
 def test_the_readme_works_as_written(workspace, monkeypatch):
-    workspace.write("corpus/prose/part.jsonl", prose(200))
-    for number, text in enumerate(code(40)):
-        workspace.write(f"src/module_{number}.py", text)
+    pages = [f"<nav>Home</nav><article><p>{text} and the end</p></article>" for text in prose(2000)]
+    workspace.write("crawl/0.warc.gz", crawl_of(pages))
+    for number, text in enumerate(code(800)):
+        workspace.write(f"repo/module_{number}.py", f"\t{text}")
     readme = ROOT / "README.md"
-    (session,), (config,), (snippet,) = (blocks(readme, language) for language in ("console", "yaml", "python"))
+    (session,), (config,), (step, training) = (blocks(readme, language) for language in ("console", "yaml", "python"))
+    workspace.write("data_assets.yaml", config)
+    workspace.write("my_steps.py", step)
     for line in session.splitlines():
-        prompt, program, *arguments = shlex.split(line)
+        prompt, program, *arguments = shlex.split(line, comments=True)
         assert (prompt, program) == ("$", "data-assets")
         workspace.run(*arguments)
-    assert list(workspace.root.glob("megatron-data/train/*.idx"))
+    assert workspace.column("SELECT id FROM kept WHERE contains(text, chr(9)) OR contains(text, '<p>')") == []
 
-    workspace.write("data_assets.yaml", config)
-    workspace.build()
     monkeypatch.chdir(workspace.root)
     names = {}
-    exec(snippet, names)
+    exec(training, names)
     assert names["inputs"].shape == (8, 2048)
     assert names["patches"]["patch_lengths"].shape == (4, 512)
