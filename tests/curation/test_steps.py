@@ -1,11 +1,14 @@
 """Steps as a user writes them, and what follows from their results."""
 
 import base64
+import re
 import textwrap
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 import xxhash
+import yaml
 from tokenizers import Tokenizer
 
 from data_assets.curation import step_units
@@ -247,6 +250,18 @@ def test_mistakes_are_explained(one_step, source, keys, message):
     result = one_step("map", source, **keys).run("build", "--select", "selection", check=False)
     assert result.returncode
     assert message in " ".join((result.stdout + result.stderr).split())
+
+
+def test_the_examples_in_the_docs_run(workspace):
+    page = (Path(__file__).parents[2] / "docs" / "steps.md").read_text()
+    workspace.write("my_steps.py", "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    workspace.write("words.txt", "spam\n")
+    workspace.write("a.jsonl", ["short", "Spam! " * 50, "word " * 50])
+    first, second = (yaml.safe_load(block)["steps"] for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
+    steps = {"tidy": first["tidy"], "long": {"filter": "my_steps.py:long_enough"}, **second}
+    workspace.configure(sources={"a": {"path": "a.jsonl"}}, steps=steps).build("selection")
+    assert workspace.column("SELECT reason FROM dropped ORDER BY id") == ["long_too_short", "clean"]
+    assert workspace.column("SELECT text FROM kept") == [textwrap.fill("word " * 50, 80)]
 
 
 def test_other_partitions_pass_through(project):
