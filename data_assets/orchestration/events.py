@@ -126,12 +126,14 @@ class Reporter:
         overall = self._totals(asset) if totals and manifest.partition else {}
         note = kept_fit_note(self._project, manifest)
         note = note and f"{note} To fit it again, launch the job {self._names.retraining_job(key)}."
+        # The UI reads it from the last event alone, and it is the slowest entry to store.
+        lineage = {"dagster/column_lineage": self._column_lineage(asset)} if totals else {}
         self._latest.pop(key, None)
         return dg.AssetMaterialization(
             key,
             description=note,
             partition=manifest.partition,
-            metadata=({"fit kept": note} if note else {}) | overall | self._metadata(asset, manifest, cost),
+            metadata=({"fit kept": note} if note else {}) | overall | self._metadata(asset, manifest, cost) | lineage,
             tags=self._provenance(asset, manifest) | {_TOTALS: digest(repr(overall))},
         )
 
@@ -165,14 +167,7 @@ class Reporter:
         metadata |= numbers | _displayed([("splits", _splits(manifest)), *asset.details(manifest).items()])
         with suppress(UserError, ValueError):  # A damaged file is for `verify` to report. It only loses its plot here.
             metadata |= _displayed(asset.plots(manifest))
-        return (
-            metadata
-            | (_cost(cost) if cost else {})
-            | {
-                "dagster/column_lineage": self._column_lineage(asset),
-                "dagster/uri": str(store.manifests.path(manifest.id)),
-            }
-        )
+        return metadata | (_cost(cost) if cost else {}) | {"dagster/uri": str(store.manifests.path(manifest.id))}
 
     def _column_lineage(self, asset: Asset) -> dg.TableColumnLineage:
         upstream = [(self.keys[key], c.name) for key in asset.upstream for c in _columns(self._project.assets[key])]

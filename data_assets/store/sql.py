@@ -103,10 +103,13 @@ def create_view(connection: duckdb.DuckDBPyConnection, view: View, pieces: Seque
     elif pieces and pieces[0].files[role].suffix == ".parquet":
         sql = f"FROM {scan([piece.files[role] for piece in pieces])}"
     else:
-        connection.register(f"stored_{table.name}", _ArrowScan(view, [(p, locate(p.files[role])) for p in pieces]))
         # DuckDB widens these lists, so a query that has no use for them reads none.
         widened = ", ".join(f"{each.name}::INT[] AS {each.name}" for each in table.columns if each.type == NARROWEST)
-        sql = f"SELECT * {f'REPLACE ({widened})' if widened else ''} FROM stored_{table.name}"
+        name = f"stored_{table.name}" if widened else table.name
+        connection.register(name, _ArrowScan(view, [(piece, locate(piece.files[role])) for piece in pieces]))
+        if not widened:
+            return
+        sql = f"SELECT * REPLACE ({widened}) FROM {name}"
     connection.execute(f"CREATE TEMP VIEW {table.name} AS {sql}")
 
 
