@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,6 +19,7 @@ from unittest import mock
 import fsspec
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from benchmarks import harness
 from benchmarks.loading import BATCH_SIZE, SEQ_LEN, Batch, inputs, three_tensors
@@ -28,6 +29,13 @@ from data_assets import graph, open_store
 from data_assets.loading.documents import Column
 from data_assets.releases.creation import create_release
 from data_assets.releases.push import push
+from data_assets.store.copies import PACK_SUFFIX, pack
+from data_assets.store.hashing import digest, hash_bytes
+from data_assets.store.objects import File
+from data_assets.store.refs import Node
+from data_assets.store.releases import release_path
+from data_assets.store.remote import object_name, open_remote
+from data_assets.store.snapshots import served
 
 URL = "s3://bucket/corpus"
 STEP_ROWS = 256
@@ -99,6 +107,26 @@ def release_twice(corpus: Path, folder: Path) -> tuple[Path, float]:
         create_release(project := graph.open_project(config), name)
         sent.append(moved("received", partial(push, project.store, name, URL)))
     return config, sent[1] / sent[0]
+
+
+def publish_enlarged(release: str, name: str, shards: int, partitions: int) -> None:
+    """A release whose manifests list the pushed shards again and again, so that it is large and takes no room."""
+    with tempfile.TemporaryDirectory() as cache:
+        store = open_remote(URL, release, cache, 1, None)
+        manifests = served(store, "shards/bpe")
+    parts, keys = cycle(part for each in manifests for part in each.parts), [f"p{n:05}" for n in range(partitions)]
+    enlarged = [
+        replace(manifests[0], partition=key, id=digest(key), parts=list(islice(parts, shards // partitions)))
+        for key in keys
+    ]
+    data, bucket, original = pack(enlarged), store.objects.bucket, store.release
+    assert original and original.copy
+    bucket.write(object_name(file := File(hash_bytes(data), PACK_SUFFIX, len(data))), data)
+    assets = {node.asset for node, _ in original.manifests if node.partition}
+    listed = [(node, id_) for node, id_ in original.manifests if not node.partition]
+    listed += [(Node(a, key), digest(key) if a == "shards/bpe" else digest(a, key)) for a in assets for key in keys]
+    copy = replace(original.copy, manifests=original.copy.manifests | {"shards/bpe": file})
+    bucket.write(release_path(name), replace(original, name=name, manifests=listed, copy=copy).encoded())
 
 
 def tokens_a_second(batches: Callable[[], Iterable[Batch]]) -> float:

@@ -13,6 +13,7 @@ from data_assets.curation.drop import Drop
 if TYPE_CHECKING:  # Imports are deferred, since `--help` and bare GPU nodes import this package.
     from data_assets.cli.building import BuildResult
     from data_assets.loading.reader import StoreReader
+    from data_assets.store.schema import Views
 
 __all__ = ["Drop", "build", "open_store"]
 
@@ -43,13 +44,20 @@ def open_store(
 
     The cache is for a URL. Its default is `~/.cache/data_assets`, and the processes of a machine share it.
     """
-    from data_assets import graph
     from data_assets.loading.reader import StoreReader
     from data_assets.store.layout import readable_store
 
     if isinstance(location, str) and "://" in location:
         from data_assets.store.remote import open_remote
 
-        return StoreReader(open_remote(location, release, cache_dir, cache_gb, storage_options), graph.views)
+        return StoreReader(open_remote(location, release, cache_dir, cache_gb, storage_options), _views)
+    from data_assets.graph import changes_since
+
     store, config_file = readable_store(Path(location), release)
-    return StoreReader(store, graph.views, partial(graph.changes_since, config_file) if config_file else None)
+    return StoreReader(store, _views, partial(changes_since, config_file) if config_file else None)
+
+
+def _views() -> Views:
+    from data_assets.graph import views
+
+    return views()

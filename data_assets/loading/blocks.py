@@ -8,10 +8,12 @@ Saved states depend on all of this: add a format in `state` with any change to t
 """
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +26,7 @@ from data_assets.loading.snapshot import Snapshot, documents_in
 from data_assets.store.indexes import first_rows, page_bytes
 from data_assets.store.remote import RemoteObjects
 
-# A stream has about 512 blocks, 16 of them in use, so that those and the next 16 are well under a tenth of it.
+# A stream has about 512 blocks, 16 of them in use, so that those and the next 16 are under a tenth of it.
 # Below 8 MB fewer are in use. Above 2 GB there are more blocks, and from 8 GB on 64 are in use.
 _BLOCKS, _BLOCKS_PER_OPEN, _MOST_OPEN = 512, 32, 64
 _LEAST_BYTES, _MOST_BYTES = 16 << 10, 4 << 20
@@ -37,6 +39,7 @@ class BlockDocuments(Documents):
     def __init__(self, snapshot: Snapshot, kind: str, split: str, *, by_partition: bool) -> None:
         self._by_partition, self._columns = by_partition, list[MappedBlocks]()
         self._held: dict[Hashable, Sequence[Block]] = {}
+        self._holders: Counter[Block] = Counter()
         objects = snapshot.store.objects
         self._indexes = Indexes(objects) if isinstance(objects, RemoteObjects) else None
         super().__init__(snapshot, kind, split)
@@ -75,6 +78,12 @@ class BlockDocuments(Documents):
             for file in files:
                 self._indexes.request(self.own_parts[file], self.kind)
 
+    def approach(self, files: Sequence[int]) -> None:
+        """These files will soon be read."""
+        self.expect(files)
+        for column in self._columns:
+            column.approach(files)
+
     def _block_bytes(self, file: int) -> int:
         return min(max(int(self._stream_bytes[file]) // _BLOCKS, _LEAST_BYTES), _MOST_BYTES)
 
@@ -92,15 +101,29 @@ class BlockDocuments(Documents):
         return [Block(file, start, stop) for start, stop in pairwise(numbers) if start < stop]
 
     def close(self) -> None:
-        self._held.clear()
-        self.hold(None, ())
+        for reader in list(self._held):
+            self.hold(reader, ())
 
     def hold(self, reader: Hashable, blocks: Sequence[Block]) -> None:
         """These blocks are about to be read, and the reader is done with any others."""
-        self._held[reader] = blocks
-        wanted = dict.fromkeys(block for own in (blocks, *self._held.values()) for block in own)
+        if blocks == (before := self._held.get(reader, ())):
+            return
+        self._held[reader], holders = blocks, self._holders
+        new = [block for block in blocks if block not in holders]
+        holders.update(blocks)
+        holders.subtract(before)
+        done = {block for block in before if not holders[block]}
+        for block in done:
+            del holders[block]
         for column in self._columns:
-            column.want(wanted)
+            column.want(new, done)
+
+
+class Cut(NamedTuple):
+    cycle: int
+    start: int
+    stop: int
+    lane_end: int  # Nothing is fetched beyond it.
 
 
 @dataclass(frozen=True)
@@ -136,41 +159,61 @@ class BlockStream(Stream):
         self.size = int(sizes.totals[files.start : files.stop].sum())
         blocks = documents.open_blocks(files.start) if files else 1
         self.lanes, self._width = (max(1, min(blocks, self.size)), 1) if in_lanes else (1, blocks)
-        self._places: dict[int, tuple[int, Window | None]] = {}  # By lane: its cycle and, once read ahead of, window.
-        self._groups: Callable[[int], tuple[list[int], list[int], list[int]]] = lru_cache(4)(self._make_groups)
-        self._windows: Callable[[int, int], list[Window]] = lru_cache(2 * self.lanes + 2)(self._make_windows)
+        self._open_lanes: set[int] = set()
+        self._current: tuple[int, Window] | None = None  # A cycle and its window, while that and the next are held.
 
-    def cut(self, cycle: int, start: int, stop: int, lane: int = 0, lane_end: int | None = None) -> Pieces:
-        """Also fetches what follows in the lane, from the second call on: the first batch must not wait for that."""
-        known, window = self._places.get(lane, (None, None))
-        if window and known == cycle and window.start <= start and stop <= window.stop:
+    @cached_property
+    def _groups(self) -> Callable[[int], tuple[list[int], list[int], list[int]]]:
+        return lru_cache(4)(self._make_groups)
+
+    @cached_property
+    def _windows(self) -> Callable[[int, int], list[Window]]:
+        return lru_cache(2 * self.lanes + 2)(self._make_windows)
+
+    def cut(self, cycle: int, start: int, stop: int) -> Pieces:
+        """Also fetches what follows, from the second call on: the first batch must not wait for that."""
+        if (
+            self._current
+            and self._current[0] == cycle
+            and (window := self._current[1]).start <= start < stop <= window.stop
+        ):
             return window.cut(start, stop)
         if start >= (stop := min(stop, self.size)):
             return np.empty((0, 3), np.int64)
-        windows = [self._window_at(cycle, start)]
-        while windows[-1].stop < stop:
-            windows.append(self._window_at(cycle, windows[-1].stop))
-        last, ahead = windows[-1], []
-        if known is not None and last.stop < (self.size if lane_end is None else lane_end):
-            ahead.append(self._window_at(cycle, last.stop))
-            self.approach(cycle, last.stop, 2)
+        pieces = self.cut_lane(0, [Cut(cycle, start, stop, self.size)], read_ahead=(is_open := self.is_open(0)))
         # After a cut across windows, the next one comes here again, to let go of the earlier ones.
-        self._places[lane] = cycle, last if known is not None and len(windows) == 1 else None
-        self._documents.hold((self._key, lane), [block for each in (*windows, *ahead) for block in each.blocks])
-        return np.concatenate([each.cut(start, stop) for each in windows])
+        self._current = (cycle, self._window_at(cycle, start)) if is_open and len(pieces) == 1 else None
+        return np.concatenate(pieces)
 
-    def approach(self, cycle: int, position: int, groups: int = 1) -> None:
-        """Start to fetch what is known of the files at this place, or also of those that follow."""
+    def cut_lane(self, lane: int, cuts: Sequence[Cut], *, read_ahead: bool) -> list[Pieces]:
+        """The cuts' pieces, by window. Their blocks are held until the lane is next cut."""
+        pieces, blocks = [], list[Block]()
+        for cycle, start, stop, _ in cuts:
+            while start < stop:
+                window = self._window_at(cycle, start)
+                pieces.append(window.cut(start, stop))
+                blocks += window.blocks
+                start = window.stop
+        if read_ahead and start < cuts[-1].lane_end:
+            self.approach(cycle, start, cuts[-1].lane_end)
+            blocks += self._window_at(cycle, start).blocks
+        self._open_lanes.add(lane)
+        self._documents.hold((self._key, lane), blocks)
+        return pieces
+
+    def approach(self, cycle: int, position: int, lane_end: int = 0) -> None:
+        """Start to fetch the files at this place, and those that follow them if the lane goes on that far."""
         files, bounds, starts = self._groups(cycle)
         group = bisect_right(starts, position) - 1
-        self._documents.expect(files[bounds[group] : bounds[min(group + groups, len(bounds) - 1)]])
+        self._documents.approach(files[bounds[group] : bounds[group + 1 + (starts[group + 1] < lane_end)]])
 
     def is_open(self, lane: int) -> bool:
-        return lane in self._places
+        return lane in self._open_lanes
 
     def close(self) -> None:
-        while self._places:
-            self._documents.hold((self._key, self._places.popitem()[0]), ())
+        self._current = None
+        while self._open_lanes:
+            self._documents.hold((self._key, self._open_lanes.pop()), ())
 
     def sample(self) -> Stream:
         """The first window, to measure the data by."""
@@ -216,7 +259,7 @@ class BlockSample(Stream):
         self._stream, self.size = stream, size
 
     def cut(self, cycle: int, start: int, stop: int) -> Pieces:
-        return self._stream.cut(0, start, min(stop, self.size), lane_end=self.size)
+        return np.concatenate(self._stream.cut_lane(0, [Cut(0, start, min(stop, self.size), 0)], read_ahead=False))
 
     def close(self) -> None:
         self._stream.close()

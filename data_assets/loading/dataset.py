@@ -31,6 +31,7 @@ def shard_dataset(snapshot: Snapshot, split: str, text: bool) -> datasets.Datase
     ]
     if len(chosen) * (1 + text) > _MOST_MAPPED:
         raise UserError(f"a dataset maps all its files, at most {_MOST_MAPPED:,}. Choose fewer partitions.")
+    snapshot.store.objects.require([part.files["shards"] for *_, part in chosen])
     blocks, rows, lengths, before = [], [], [], 0
     for which, index, part in chosen:
         path = snapshot.path(part, "shards")

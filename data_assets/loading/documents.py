@@ -157,9 +157,6 @@ class Column:
         """How many values each document has stored."""
         return np.diff(self.layout(file)[0])[self._documents.rows_of(file)]
 
-    def lengths(self) -> NDArray[np.int32]:
-        return self._documents.each_file(self.lengths_in)
-
     def stored(self, document: int) -> NDArray[Any]:
         file, row = self._documents.locate(document)
         mapped = self.file(file)
@@ -264,7 +261,7 @@ def size_of(pieces: Pieces) -> int:
     return size
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)  # Downloads go on meanwhile.
 def gather(
     pieces: Pieces,
     first_piece: int,

@@ -1,148 +1,267 @@
-"""Packed rows under the block shuffle, such that each machine needs only its own share of the blocks.
+"""Samples under the block shuffle, such that each machine needs only its own share of the blocks.
 
-A stream is cut into equal stretches, its lanes, and its rows come from each in turn. A step's rows are sorted by lane
-before they are dealt to the ranks, so neighbouring ranks keep to the same few lanes. Which rows a step has does not
-depend on the ranks, so one number is still the whole job's position.
+A stream is cut into stretches, its lanes, which are read side by side. A step's samples are sorted by lane before they
+are dealt to the ranks, so neighbouring ranks keep to the same few lanes. Which samples a step has does not depend on
+the ranks, so one number is still the whole job's position.
+
+A rank plans many steps at a time, with one cut for each lane, so that a batch costs no Python for each of its rows.
 """
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numba import njit
+from numpy.typing import NDArray
 
-from data_assets.loading.blocks import BlockStream
+from data_assets.loading.blocks import BlockStream, Cut
+from data_assets.loading.distributed import Sharding
 from data_assets.loading.documents import Tokens
+from data_assets.loading.lane_schedule import LaneSchedule, own_samples
 from data_assets.loading.mixture_windows import MixtureWindows
-from data_assets.loading.samples import IGNORED, Samples
-from data_assets.loading.shuffling import Integers, Pieces
+from data_assets.loading.phases import MixtureSnapshot
+from data_assets.loading.records import Records
+from data_assets.loading.samples import IGNORED, Order, Samples
+from data_assets.loading.shuffling import Integers, Pieces, last_at_most, quotas
+from data_assets.loading.snapshot import Snapshot
 from data_assets.loading.windows import Windows, fill_rows
 
+# The blocks of a plan are all held at once. It covers at most this part of the data: a quarter of a block to a lane.
+_PLANS_PER_EPOCH = 128
+_MOST_PLANNED_ROWS = 1024
 
-class Row(NamedTuple):
-    place: int  # Among the samples that were asked for.
+
+class Run(NamedTuple):
+    """Samples that lie close together in one lane."""
+
+    places: Integers  # Among those that were asked for.
     partition: int
     stream: BlockStream
     lane: int
+    cuts: Sequence[Cut]
+    starts: Integers  # Of each sample, in these cuts end to end.
     length: int
-    cuts: Sequence[tuple[int, int, int]]  # Each a cycle, a start and a stop. They end with the last target.
-    lane_end: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One rank's rows of some steps."""
+
+    steps: range  # Their first samples.
+    pieces: Pieces
+    firsts: Integers  # Each row's first piece, and then the end.
+    lengths: list[int]
+    partitions: Integers
 
 
 class Lanes(Samples):
     in_lanes = True
+    _overlap = 1  # A packed row also needs the token after it, as its last target.
+    _plan: Plan | None = None
+
+    @abstractmethod
+    def _runs_of(self, samples: Integers) -> Iterator[Run]: ...
+
+    @abstractmethod
+    def _batch(self, plan: Plan, own: slice, step: range, rows: int) -> dict[str, Any] | None: ...
+
+    def share(self, first: int, stop: int, sharding: Sharding) -> tuple[dict[str, Any] | None, Integers]:
+        """One rank's batch of the step at `first`, and its rows' partitions. The pass ends at `stop`."""
+        plan, count = self._plan, min(sharding.step, stop - first)
+        if not (plan and first in plan.steps and plan.steps.step == count):
+            steps = min(
+                2 * len(plan.steps) if plan else 1,  # The first batch waits for no other.
+                (stop - first) // count,
+                self.per_epoch // (_PLANS_PER_EPOCH * count),
+                _MOST_PLANNED_ROWS // sharding.batch_size,
+            )
+            self._plan = None  # If this fails, the old plan's blocks may be gone.
+            plan = self._plan = self._make_plan(first, count, max(steps, 1), sharding, read_ahead=bool(plan))
+        rows, step = len(plan.lengths) // len(plan.steps), plan.steps.index(first)
+        own = slice(step * rows, (step + 1) * rows)
+        return self._batch(plan, own, range(first, first + count), sharding.batch_size), plan.partitions[own]
+
+    def _make_plan(self, first: int, count: int, steps: int, sharding: Sharding, *, read_ahead: bool) -> Plan:
+        self.documents.is_divided = sharding.world_size > 1
+        samples = own_samples(first, count, steps, sharding.rank, sharding.world_size).ravel()
+        lanes: defaultdict[tuple[BlockStream, int], list[Run]] = defaultdict(list)
+        for run in self._runs_of(samples):
+            lanes[run.stream, run.lane].append(run)
+        for (stream, lane), runs in lanes.items():
+            if not stream.is_open(lane):  # All at once, so that their requests overlap.
+                stream.approach(*runs[0].cuts[0][:2])
+
+        starts, sizes, lengths, partitions = np.empty((4, len(samples)), np.int64)
+        pieces, at = [np.empty((0, 3), np.int64)], 0
+        for (stream, lane), runs in lanes.items():
+            pieces += stream.cut_lane(lane, [cut for run in runs for cut in run.cuts], read_ahead=read_ahead)
+            for run in runs:
+                size = sum(cut.stop - cut.start for cut in run.cuts)
+                starts[run.places], sizes[run.places] = at + run.starts, size - run.starts
+                lengths[run.places], partitions[run.places] = run.length, run.partition
+                at += size
+        by_row = _by_row(np.concatenate(pieces), starts, np.minimum(sizes, lengths + self._overlap))
+        return Plan(range(first, first + steps * count, count), *by_row, lengths.tolist(), partitions)
+
+
+class EpochLanes(Lanes):
+    """A cycle's samples are those of the stream read from end to end. A lane has as many as fall to it in the cycle."""
+
+    _rows: list[int]  # Of a cycle, by stream.
+    _seq_len = 1
+
+    @cached_property
+    def _schedule(self) -> LaneSchedule:
+        lanes = [cast(BlockStream, stream).lanes for stream in self.streams]
+        return LaneSchedule(quotas(list(self._weights.values()) or [1]), lanes)
+
+    @cached_property
+    def _cycles(self) -> dict[int, tuple[int, list[int], list[int]]]:
+        """By stream: its latest cycle, each lane's samples before that, and the sample at which each lane starts."""
+        return {}
+
+    def _runs_of(self, samples: Integers) -> Iterator[Run]:
+        streams, lanes, in_lane, in_stream = self._schedule.turns(samples)
+        width = self._seq_len
+        for (index, cycle, lane), places in _grouped(streams, in_stream // np.take(self._rows, streams), lanes):
+            if self._cycles.get(index, [None])[0] != cycle:
+                before, after = (self._schedule.taken_of(index, n * self._rows[index]) for n in (cycle, cycle + 1))
+                self._cycles[index] = cycle, before.tolist(), [0, *np.cumsum(after - before).tolist()]
+            _, given, bounds = self._cycles[index]
+            stream, starts = (
+                cast(BlockStream, self.streams[index]),
+                (in_lane[places] - given[lane] + bounds[lane]) * width,
+            )
+            start, stops = int(starts.min()), (int(starts.max()) + width, bounds[lane + 1] * width)
+            cut = Cut(cycle, start, *(min(stop + self._overlap, stream.size) for stop in stops))
+            yield Run(places, index, stream, lane, [cut], starts - start, width)
+
+
+class PackedLanes(Lanes):
     tokens: Tokens
 
     @abstractmethod
-    def _rows_from(self, first: int, count: int) -> Iterator[Row]: ...
+    def _width(self, step: range) -> int: ...
 
-    @abstractmethod
-    def _width(self, first: int, count: int) -> int: ...
-
-    def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
-        return self.share(first, count, rows, 0, 1)[0]
-
-    def share(self, first: int, count: int, rows: int, rank: int, world_size: int) -> tuple[dict[str, Any], Integers]:
-        """One rank's batch of a step's samples, and its rows' partitions."""
-        own, tokens, width = sorted(self._rows_from(first, count)), self.tokens, self._width(first, count)
-        if world_size > 1:
-            tokens.documents.is_divided = True
-            own.sort(key=lambda row: (row.lane + 0.5) / row.stream.lanes)
-            own = own[-(-rank * count // world_size) : -(-(rank + 1) * count // world_size)]
-        batch, places = np.empty((3, rows, width), np.int64), np.arange(rows)
-        if len(own) < rows or any(row.length < width for row in own):
-            batch[0], batch[1], batch[2] = tokens.pad_id, IGNORED, np.arange(width)
-        for place, (row, pieces) in enumerate(zip(own, _pieces_of(own), strict=True)):
-            if row.length == width:
-                fill_rows(tokens.column.read(pieces), pieces, places[place : place + 1], tokens.pad_id, batch)
-            else:
-                short = np.empty((3, 1, row.length), np.int64)
-                fill_rows(tokens.column.read(pieces), pieces, places[:1], tokens.pad_id, short)
-                batch[:, place, : row.length] = short[:, 0]
-                batch[2, place, row.length :] -= row.length  # Padding counts from 0, as a document of its own.
-        ids = np.array([row.partition for row in own], np.int64)
-        return {"inputs": batch[0], "targets": batch[1], "position_ids": batch[2]}, ids
+    def _batch(self, plan: Plan, own: slice, step: range, rows: int) -> dict[str, Any]:
+        width, pad_id, lengths = self._width(step), self.tokens.pad_id, plan.lengths[own]
+        batch, firsts = np.empty((3, rows, width), np.int64), plan.firsts[own.start : own.stop + 1]
+        _fill_each(self.tokens.column.read(plan.pieces[firsts[0] : firsts[-1]]), plan.pieces, firsts, pad_id, batch)
+        if sum(lengths) < rows * width:
+            for row, length in enumerate(lengths + [0] * (rows - len(lengths))):
+                batch[0, row, length:], batch[1, row, length:] = pad_id, IGNORED
+                batch[2, row, length:] = np.arange(width - length)  # Padding counts as a document of its own.
+        return {"inputs": batch[0], "targets": batch[1], "position_ids": batch[2]}
 
 
-def _pieces_of(rows: Sequence[Row]) -> Iterator[Pieces]:
-    """Each row is cut just before it is read, since a cut lets go of its lane's earlier blocks.
-
-    But lanes that are new are all opened first, so that their requests overlap.
-    """
-    new = {(row.stream, row.lane): row for row in reversed(rows) if not row.stream.is_open(row.lane)}
-    for row in new.values():
-        row.stream.approach(*row.cuts[0][:2])
-    opened = {row.place: _cut(row) for row in new.values()}
-    return (opened[row.place] if row.place in opened else _cut(row) for row in rows)
-
-
-def _cut(row: Row) -> Pieces:
-    pieces = [row.stream.cut(*cut, row.lane, row.lane_end) for cut in row.cuts]
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-
-
-class LaneWindows(Lanes, Windows):
-    """A lane is a stretch of a cycle's rows, so the rows are those of the stream read from end to end."""
-
-    def _width(self, first: int, count: int) -> int:
+class LaneWindows(EpochLanes, PackedLanes, Windows):
+    def _width(self, step: range) -> int:
         return self._seq_len
 
-    def _rows_from(self, first: int, count: int) -> Iterator[Row]:
-        width = self._seq_len
-        for index, cycle, first_turn, places in self.spans(first, count, self._rows):
-            stream = cast(BlockStream, self.streams[index])
-            each, longer = divmod(self._rows[index], stream.lanes)  # The first lanes have a row more.
-            for turn, place in enumerate(places.tolist(), first_turn):
-                row, lane = divmod(turn, stream.lanes)
-                base = lane * each + min(lane, longer)
-                start, end = (base + row) * width, min((base + each + (lane < longer)) * width + 1, stream.size)
-                yield Row(place, index, stream, lane, width, ((cycle, start, start + width + 1),), end)
+
+class LaneRecords(EpochLanes, Records):
+    _overlap = 0
+
+    def _batch(self, plan: Plan, own: slice, step: range, rows: int) -> dict[str, Any] | None:
+        return self.record(plan.pieces.item(own.start, 0)) if own.stop > own.start else None
 
 
-class LaneMixture(Lanes, MixtureWindows):
-    """Phases may differ in `seq_len`, so a lane is a stretch of tokens, and goes on into that of the next cycle."""
+class LaneMixture(PackedLanes, MixtureWindows):
+    """Later phases may be edited, so a lane is an equal stretch of tokens, and goes on into that of the next cycle."""
 
-    _phase = 0
+    def __init__(self, snapshot: Snapshot, order: Order) -> None:
+        super().__init__(snapshot, order)
+        assert isinstance(snapshot, MixtureSnapshot)
+        self._phase, self._names = 0, [sorted(shares) for shares in snapshot.shares]
+        self._lane_schedules = [
+            LaneSchedule([shares[name] for name in names], [self._stream_of(name).lanes for name in names], first)
+            for shares, names, first in zip(snapshot.shares, self._names, self._first_rows, strict=True)
+        ]
+        self._given: dict[tuple[int, str], Integers] = {}
 
-    @cached_property
-    def _lane_starts(self) -> list[dict[str, tuple[int, list[int]]]]:
-        """For each phase and partition: the rows before it, and the tokens that each lane has given by then."""
-        starts = [{name: (0, [0] * cast(BlockStream, stream).lanes) for name, stream in self.stream_of.items()}]
-        for phase, schedule in zip(self._phases, self._schedules, strict=True):
-            whole, rest = divmod(phase.tokens, phase.seq_len)
-            starts.append(ends := starts[-1].copy())
-            for name, rows in schedule.taken(whole).items():
-                ends[name] = _advanced(*ends[name], rows, phase.seq_len)
-            ((last, _, _),) = schedule.runs(whole, [0])
-            ends[last] = _advanced(*ends[last], bool(rest), rest)
-        return starts
+    def _stream_of(self, name: str) -> BlockStream:
+        return cast(BlockStream, self.stream_of[name])
 
-    def _width(self, first: int, count: int) -> int:
+    def _given_before(self, number: int, name: str) -> Integers:
+        """The tokens that each of a partition's lanes has given before a phase."""
+        if (number, name) not in self._given:
+            given = np.zeros(self._stream_of(name).lanes, np.int64)
+            for phase, first, names, schedule in zip(
+                self._phases[:number], self._first_rows, self._names, self._lane_schedules, strict=False
+            ):
+                if name in names:
+                    whole, rest = divmod(phase.tokens, phase.seq_len)
+                    rows, with_last = (schedule.taken(names.index(name), first + whole + more) for more in (0, 1))
+                    given += rows * phase.seq_len + (with_last - rows) * rest
+            self._given[number, name] = given
+        return self._given[number, name]
+
+    def _width(self, step: range) -> int:
         phases = zip(self._phases, self._first_rows, strict=True)
-        own = (phase.seq_len for phase, base in phases if base < first + count and first < base + phase.rows)
-        return max(own, default=self._phases[-1].seq_len)
+        return max(phase.seq_len for phase, first in phases if first < step.stop and step.start < first + phase.rows)
 
-    def _rows_from(self, first: int, count: int) -> Iterator[Row]:
-        for number, name, first_turn, length, places in self._turns(first, count):
+    def _runs_of(self, samples: Integers) -> Iterator[Run]:
+        for (number,), inside in _grouped(np.searchsorted(self._first_rows, samples, "right") - 1):
+            phase, names = self._phases[number], self._names[number]
             if number != self._phase:  # Or the cache would keep the blocks of partitions that are done with.
                 self._phase = number
-                for other in self.stream_of.keys() - self._schedules[number].taken(0):
+                for other in self.stream_of.keys() - names:
                     self.stream_of[other].close()
-            stream, (before, given) = cast(BlockStream, self.stream_of[name]), self._lane_starts[number][name]
-            for turn, place in enumerate(places, first_turn):
-                lane = (before + turn) % stream.lanes
+            streams, lanes, in_lane, _ = self._lane_schedules[number].turns(samples[inside])
+            lengths = np.minimum(
+                phase.tokens - (samples[inside] - self._first_rows[number]) * phase.seq_len, phase.seq_len
+            )
+            for (index, lane, length), places in _grouped(streams, lanes, lengths):
+                stream = self._stream_of(name := names[index])
+                starts = self._given_before(number, name)[lane] + in_lane[places] * phase.seq_len
+                start, stop = int(starts.min()), int(starts.max()) + length + 1
                 low, high = lane * stream.size // stream.lanes, (lane + 1) * stream.size // stream.lanes
-                start, size = given[lane] + turn // stream.lanes * self._phases[number].seq_len, high - low
+                size = high - low
                 cuts = [
-                    (cycle, low + max(start - cycle * size, 0), min(low + start + length + 1 - cycle * size, high))
-                    for cycle in range(start // size, (start + length) // size + 1)
+                    Cut(cycle, low + max(start - cycle * size, 0), min(low + stop - cycle * size, high), high)
+                    for cycle in range(start // size, (stop - 1) // size + 1)
                 ]
-                yield Row(place, self._ids[name], stream, lane, length, cuts, high)
+                yield Run(inside[places], self._ids[name], stream, lane, cuts, starts - start, length)
 
 
-def _advanced(before: int, given: list[int], rows: int, length: int) -> tuple[int, list[int]]:
-    lanes = len(given)
-    return before + rows, [
-        n + length * len(range((lane - before) % lanes, rows, lanes)) for lane, n in enumerate(given)
-    ]
+def _grouped(*keys: Integers) -> Iterator[tuple[list[int], Integers]]:
+    """Each combination of the keys that occurs, in order, and its places."""
+    order = np.lexsort(keys[::-1])
+    table = np.column_stack(keys)[order]
+    starts = np.flatnonzero(np.diff(table, axis=0, prepend=-1).any(axis=1))
+    return zip(table[starts].tolist(), (order[a:b] for a, b in pairwise([*starts.tolist(), len(order)])), strict=True)
+
+
+@njit(cache=True)
+def _by_row(pieces: Pieces, starts: Integers, sizes: Integers) -> tuple[Pieces, Integers]:
+    """The pieces of each row, given where it lies in `pieces` end to end, and the number of each row's first."""
+    places = np.zeros(len(pieces) + 1, np.int64)
+    for piece in range(len(pieces)):
+        places[piece + 1] = places[piece] + pieces[piece, 2] - pieces[piece, 1]
+    # Rows overlap by a token at most.
+    own, firsts, found = np.empty((len(pieces) + 2 * len(starts), 3), np.int64), np.zeros(len(starts) + 1, np.int64), 0
+    for row in range(len(starts)):
+        at, stop = starts[row], starts[row] + sizes[row]
+        piece = last_at_most(places, at)
+        while at < stop:
+            end, shift = min(stop, places[piece + 1]), pieces[piece, 1] - places[piece]
+            own[found, 0], own[found, 1], own[found, 2] = pieces[piece, 0], at + shift, end + shift
+            at, piece, found = end, piece + 1, found + 1
+        firsts[row + 1] = found
+    return own[:found], firsts
+
+
+@njit(cache=True, nogil=True)
+def _fill_each(tokens: NDArray[np.int32], pieces: Pieces, firsts: Integers, pad_id: int, batch: Integers) -> None:
+    """Rows that do not follow one another, each with pieces of its own."""
+    place, at = np.empty(1, np.int64), 0
+    for row in range(len(firsts) - 1):
+        place[0] = row
+        fill_rows(tokens[at:], pieces[firsts[row] : firsts[row + 1]], place, pad_id, batch)
+        for piece in range(firsts[row], firsts[row + 1]):
+            at += pieces[piece, 2] - pieces[piece, 1]

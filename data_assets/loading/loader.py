@@ -4,6 +4,7 @@ Each step takes the next `batch_size * world_size` samples, and rank `r` reads t
 steps in turn, which is the order in which a `DataLoader` collects them. So one number is the whole job's position.
 """
 
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -70,17 +71,18 @@ class Loader(IterableDataset[Batch]):
         self,
         snapshot: Snapshot,
         partitions: Container[str] | None,
-        make_samples: Callable[[Snapshot, Order], Samples],
+        make_samples: Callable[..., Samples],
         order: Order,
         sharding: Sharding,
         settings: dict[str, Any],
     ) -> None:
         self._snapshot, self._partitions, self._make_samples = snapshot, partitions, make_samples
         self._store, self._order, self._sharding = snapshot.store, order, sharding
-        self._start = self._first_state(settings)
+        self._opened: Samples | None = make_samples(snapshot, order)
+        self._derived = list(self._opened.derived)  # These settings are taken from a state that is loaded.
+        self._start = self._first_state(settings | self._opened.derived)
         self._earlier_start = self._origin = self._start  # The origin is the start of the pass under way.
         self._cursor: _Cursor | None = None  # Of the pass that was last begun or read.
-        self._opened: Samples | None = make_samples(snapshot, order)
         self._shared = SharedState()
         self._compare_ranks("loader", **settings, batch_size=sharding.batch_size, snapshot=snapshot.name)
 
@@ -203,7 +205,7 @@ class Loader(IterableDataset[Batch]):
         return State(CONTINUED if self._order.weights else RESHUFFLED, settings, str(snapshot.asset), snapshot.name)
 
     def _read_state(self, given: Mapping[str, Any]) -> State:
-        return read_state(given, self._start.settings)
+        return read_state(given, self._start.settings, self._derived)
 
     def _reopen(self, start: State) -> Snapshot:
         if start.release:
@@ -217,9 +219,13 @@ class Loader(IterableDataset[Batch]):
     @property
     def _samples(self) -> Samples:
         if self._opened is None:
-            self._opened = self._make_samples(self._snapshot, replace(self._order, epoch=self._origin.shuffle))
+            self._opened = self._open(self._snapshot, self._origin)
             self._opened.restore(self._offset(self._origin) + self._origin.sample, self._origin.bookmarks)
         return self._opened
+
+    def _open(self, snapshot: Snapshot, start: State) -> Samples:
+        derived = {name: start.settings[name] for name in self._derived}
+        return self._make_samples(snapshot, replace(self._order, epoch=start.shuffle), **derived)
 
     def _offset(self, start: State) -> int:
         """The number of the first sample of that pass. A state's `sample` and a cursor count from there."""
@@ -270,11 +276,12 @@ class Loader(IterableDataset[Batch]):
             self._shared.publish(start)
 
     def _begin_at(self, start: State) -> None:
-        if (start.snapshot, start.shuffle) != (self._origin.snapshot, self._origin.shuffle):
+        origin = self._origin
+        if (start.snapshot, start.shuffle, start.settings) != (origin.snapshot, origin.shuffle, origin.settings):
             snapshot = self._snapshot if start.snapshot == self._snapshot.name else self._reopen(start)
-            self._opened = self._make_samples(snapshot, replace(self._order, epoch=start.shuffle))
+            self._opened = self._open(snapshot, start)
             self._snapshot = snapshot
-        if start is not self._origin:
+        if start is not origin:
             self._samples.restore(self._offset(start) + start.sample, start.bookmarks)
         self._origin, self._cursor = start, None
 
@@ -285,15 +292,14 @@ class Loader(IterableDataset[Batch]):
         """This rank's batch of the step at `position`."""
         sharding, size = self._sharding, self._sharding.batch_size
         if isinstance(samples, Lanes):
-            count = self._reach(position + sharding.step) - position
-            batch, ids = samples.share(offset + position, count, size, sharding.rank, sharding.world_size)
+            batch, ids = samples.share(offset + position, offset + self._reach(sys.maxsize), sharding)
         else:
             first = position + sharding.rank * size
             if not (count := max(0, self._reach(first + size) - first)) and not samples.batched:
                 return None
             batch = samples.read(offset + first, count, size)
             ids = samples.partition_ids(offset + first, count) if self._order.partition_ids else np.empty(0, np.int64)
-        if self._order.partition_ids:
+        if batch and self._order.partition_ids:
             batch["partition_ids"] = np.pad(ids, (0, size - len(ids)), constant_values=-1)
         return batch
 

@@ -7,23 +7,19 @@ rows start afresh in each. A reader then needs only a bookmark: a segment, and t
 import base64
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from data_assets.entropy.rules import limit_lengths
 from data_assets.entropy.tokens import EOS
-from data_assets.loading.documents import Column, byte_column
-from data_assets.loading.loader import Loader
+from data_assets.loading.documents import Column, FileSizes, byte_column
 from data_assets.loading.samples import Order, Samples
 from data_assets.loading.shuffling import Integers, Pieces, Stream, shuffle_key
 from data_assets.loading.snapshot import Snapshot, input_of
-from data_assets.loading.state import State
 
 _SEGMENT_ROWS = 64  # At the least. Each segment may end with a short row.
 _SEGMENT_PATCHES = 1 << 15
@@ -48,7 +44,7 @@ class RowPacker:
     """Cuts segments into rows, reading patch lengths alone."""
 
     column: Column
-    counts: NDArray[np.int32]
+    counts: NDArray[np.int32]  # Each document's patches, from when a stream has opened its file.
     extra_tokens: int
     patches: int  # To a row, not counting the token before.
     max_bytes: int
@@ -158,15 +154,27 @@ class PatchRows(Samples):
         documents = order.documents(snapshot, "patches", order.split)
         column = documents.column("patches", "patch_lengths")
         extra_tokens = input_of(snapshot.store, snapshot.manifests[0], "patcher").report["extra_tokens"]
-        packer = RowPacker(column, column.lengths(), extra_tokens, seq_len - 1, 2**31 - 1)
+        packer = RowPacker(column, np.zeros(len(documents), np.int32), extra_tokens, seq_len - 1, 2**31 - 1)
         self._bytes, self._weighted = byte_column(documents), bool(order.weights)
-        super().__init__(documents, packer.counts, order)
+        self._is_derived = max_bytes is None
+
+        def counts_in(file: int) -> NDArray[np.int32]:
+            counts = packer.counts[documents.file_starts[file] : documents.file_starts[file + 1]]
+            counts[:] = column.lengths_in(file)
+            return counts
+
+        totals = np.array([part.counts[f"patches:{order.split}"] for part in documents.own_parts], np.int64)
+        super().__init__(documents, FileSizes(totals, counts_in), order)
         if max_bytes is None:  # From a shuffle of its own, so that every seed gives the same shape.
             numbers = [documents.partitions[name] for name in self._weights] or [range(len(documents))]
             streams = [self._stream(each, shuffle_key("max_bytes")).sample() for each in numbers]
             max_bytes = default_max_bytes(packer, list(zip(streams, self.mix.taken(_PROBES).tolist(), strict=True)))
         self.max_bytes, self._packer = max_bytes, replace(packer, max_bytes=max_bytes)
         self._row_indexes = [RowIndex(self._packer, stream) for stream in self.streams]
+
+    @property
+    def derived(self) -> dict[str, int]:
+        return {"max_bytes": self.max_bytes} if self._is_derived else {}
 
     def total(self, epochs: int) -> int:
         raise TypeError("patch_batches has no len(): where a row ends depends on the patches in it")
@@ -234,36 +242,3 @@ class PatchRows(Samples):
         pieces[:, 0], pieces[:, 1], pieces[:, 2] = segment.documents[low - 1 : high], 0, np.diff(bounds)
         pieces[0, 1], pieces[-1, 2] = start - bounds[0], stop - bounds[-2]
         return self._bytes.read(pieces)
-
-
-class PatchLoader(Loader):
-    """A loader that was given no `max_bytes`. It has the one derived from its patches, or that of a state it loads."""
-
-    def __init__(self, loader: Loader) -> None:
-        vars(self).update(vars(loader))
-        assert isinstance(self._opened, PatchRows)
-        self._start = self._earlier_start = self._origin = self._with_width(self._opened.max_bytes)
-        self._make_samples = partial(self._make_samples, max_bytes=self._opened.max_bytes)  # type: ignore[call-arg]
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        start, settings = self._start, state_dict.get("settings") if isinstance(state_dict, Mapping) else None
-        if isinstance(settings, Mapping) and isinstance(width := settings.get("max_bytes"), int) and width > 0:
-            self._start = self._with_width(width)
-        try:
-            super().load_state_dict(state_dict)
-        except BaseException:
-            self._start = start
-            raise
-
-    def _with_width(self, max_bytes: int) -> State:
-        return msgspec.structs.replace(self._start, settings=self._start.settings | {"max_bytes": max_bytes})
-
-    def _begin_at(self, start: State) -> None:
-        make, opened, width = self._make_samples, self._opened, start.settings["max_bytes"]
-        if width != self._origin.settings["max_bytes"]:
-            self._make_samples, self._opened = partial(make, max_bytes=width), None  # type: ignore[call-arg]
-        try:
-            super()._begin_at(start)
-        except BaseException:  # As when the state's data is gone.
-            self._make_samples, self._opened = make, opened
-            raise

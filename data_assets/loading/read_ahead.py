@@ -1,7 +1,8 @@
 """Columns that are told which blocks will be read: of local files, and of a remote store."""
 
 import os
-from collections.abc import Collection
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -16,8 +17,9 @@ from data_assets.store.manifests import Part
 from data_assets.store.objects import File
 from data_assets.store.remote import RemoteObjects
 
-_KEPT_INDEXES = 512
-_FIRST_READS = 128
+_KEPT_INDEXES = 2048
+_KEPT_LAYOUTS = 128
+_KEPT_FILES = 512  # Whole ones that a column keeps open, since the cache verifies a file each time that it opens it.
 _MOST_UNCACHED_BYTES = 512 << 20  # Of blocks that a column holds in memory, because the cache has no room.
 _MEMORY_PAGE_BYTES = 4096
 _ABSENT: tuple[int, ...] = (0, 0, 0, 0, 0)
@@ -34,13 +36,18 @@ class MappedBlocks(Column):
 
     def __init__(self, documents: Documents, kind: str, name: str, frame: Frame) -> None:
         super().__init__(documents, kind, name, frame)
-        self._wanted: Collection[Block] = ()
+        self._wanted: dict[Block, None] = {}
         self._is_read = False  # A process that only works out positions fetches no text.
 
-    def want(self, blocks: Collection[Block]) -> None:
-        before, self._wanted = self._wanted, blocks
+    def approach(self, files: Sequence[int]) -> None:
+        """These files will soon be read."""
+
+    def want(self, new: Collection[Block], done: Collection[Block]) -> None:
+        self._wanted |= dict.fromkeys(new)
+        for block in done:
+            self._wanted.pop(block, None)
         if self._is_read:
-            self._fetch([block for block in blocks if block not in before])
+            self._fetch(new)
 
     def _fetch(self, blocks: Collection[Block]) -> None:
         for block in blocks:
@@ -56,6 +63,10 @@ class MappedBlocks(Column):
     def read(self, pieces: Pieces) -> NDArray[np.int32]:
         self._begin()
         return super().read(pieces)
+
+    def stored(self, document: int) -> NDArray[Any]:
+        self._begin()
+        return super().stored(document)
 
 
 class Indexes:
@@ -73,9 +84,7 @@ class Indexes:
         future = self._requested.pop(file, None)
         if not future or (future.done() and future.exception()):
             future = self.objects.threads.submit(lambda: read_index(self.objects.read(file)))
-        self._requested[file] = future
-        if len(self._requested) > _KEPT_INDEXES:
-            del self._requested[next(iter(self._requested))]
+        _keep(self._requested, file, future, _KEPT_INDEXES)
         return future
 
     def get(self, part: Part, role: str) -> Index:
@@ -89,27 +98,44 @@ class _Fetch(NamedTuple):
     is_whole: bool  # Whether that is all of the file.
 
 
+class _Arrival(NamedTuple):
+    values: NDArray[Any]
+    offsets: NDArray[np.int32]  # Of all the file's rows.
+    first: int  # Where the values start, by those offsets.
+    addresses: tuple[int, ...]
+    uncached_bytes: int
+
+
 class RemoteBlocks(MappedBlocks):
     """`gather` is given each block that has arrived as if it were a file."""
 
     def __init__(self, documents: Documents, kind: str, name: str, frame: Frame, indexes: Indexes) -> None:
         super().__init__(documents, kind, name, frame)
-        self._indexes, self._process = indexes, os.getpid()
-        self._fetches: dict[Block, _Fetch] = {}
-        self._arrived: dict[Block, NDArray[Any]] = {}
-        self._rows: dict[Block, tuple[int, ...]] = {}  # Theirs in the table of addresses.
-        self._recent: tuple[int, Pages] | None = None
-        self._lay_out()
+        self._indexes = indexes
         self._has_room = 2 * sum(part.files[kind].size for part in self._parts) <= indexes.objects.cache.limit
-        self._served = 0  # Reads.
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._process, self._is_read = os.getpid(), False
+        self._fetches: dict[Block, _Fetch] = {}
+        self._arrived: dict[Block, _Arrival] = {}
+        self._unannounced: list[Block] = []
+        self._files: dict[int, Future[memoryview]] = {}
+        self._recent: dict[int, Pages] = {}
+        self._lay_out()
 
     def _require_files(self) -> None:
         """A missing one is found when it is asked for."""
 
     def _pages(self, file: int) -> Pages:
-        if not self._recent or self._recent[0] != file:
-            self._recent = file, Pages.of(self._indexes.get(self._parts[file], self._kind).columns[self._name])
-        return self._recent[1]
+        if file not in self._recent:
+            _keep(
+                self._recent,
+                file,
+                Pages.of(self._indexes.get(self._parts[file], self._kind).columns[self._name]),
+                _KEPT_LAYOUTS,
+            )
+        return self._recent[file]
 
     def layout(self, file: int) -> tuple[NDArray[np.int32], int]:
         return (pages := self._pages(file)).offsets, pages.width
@@ -117,50 +143,60 @@ class RemoteBlocks(MappedBlocks):
     def last_values(self, file: int) -> NDArray[Any]:
         return np.frombuffer((index := self._pages(file).index).last, index.dtype)
 
-    def want(self, blocks: Collection[Block]) -> None:
+    def approach(self, files: Sequence[int]) -> None:
         self._after_fork()
-        super().want(blocks)  # First, since a new block may lie in the same file as one that is done with.
-        if done := [block for block in self._fetches if block not in blocks]:
-            for block in done:
-                if not (fetch := self._fetches.pop(block)).is_whole:
+        for file in files if self._takes_whole_files else ():
+            self._whole(file)
+
+    def want(self, new: Collection[Block], done: Collection[Block]) -> None:
+        self._after_fork()
+        super().want(new, done)
+        for block in (*done, *self._unannounced):
+            if block not in self._wanted and (fetch := self._fetches.pop(block, None)):
+                if not fetch.is_whole:
                     fetch.data.cancel()
-                self._arrived.pop(block, None)
-                self._rows.pop(block, None)
-            self._lay_out()
+                if self._arrived.pop(block, None):
+                    self._is_laid_out = False
+        self._unannounced.clear()
 
     def _begin(self) -> None:
         self._after_fork()
-        super()._begin()
-        self._served += 1
-
-    def _after_fork(self) -> None:
-        if self._process != os.getpid():
-            self._process, self._is_read, self._served = os.getpid(), False, 0
-            self._fetches, self._arrived, self._rows, self._recent = {}, {}, {}, None
+        if not self._is_read:
+            self._fetch(self._wanted)
+            self._is_read = True
+        if not self._is_laid_out:
             self._lay_out()
 
+    def _after_fork(self) -> None:
+        if self._process != os.getpid():  # The threads did not come along.
+            self._start_afresh()
+
+    @property
+    def _takes_whole_files(self) -> bool:
+        """They take far fewer requests, where all of them will be read and kept. The first batch cannot wait."""
+        return self._has_room and self._is_read and not self._documents.is_divided
+
+    def _whole(self, file: int) -> Future[memoryview]:
+        if not (future := self._files.get(file)) or (future.done() and future.exception()):
+            objects = self._indexes.objects
+            future = objects.bulk_threads.submit(objects.read_whole, self._parts[file].files[self._kind])
+            _keep(self._files, file, future, _KEPT_FILES)
+        return future
+
     def _fetch(self, blocks: Collection[Block]) -> None:
-        """Whole files take far fewer requests, where all of them will be read and kept. The first batch cannot wait."""
-        objects, rows = self._indexes.objects, self._documents.rows
-        whole = self._has_room and self._served > _FIRST_READS and not self._documents.is_divided
-        for block in blocks:
-            self._indexes.request(self._parts[block.file], self._kind)
+        objects, rows, whole = self._indexes.objects, self._documents.rows, self._takes_whole_files
+        for number in {block.file for block in blocks} - self._recent.keys():
+            self._indexes.request(self._parts[number], self._kind)
         for block in (block for block in blocks if block not in self._fetches):
-            pages = self._pages(block.file)
+            pages, file = self._pages(block.file), self._parts[block.file].files[self._kind]
             numbers = pages.covering(rows.item(block.start), rows.item(block.stop - 1))
-            file = self._parts[block.file].files[self._kind]
-            if whole:
-                begun = (own.data for each, own in self._fetches.items() if each.file == block.file and own.is_whole)
-                data = next(begun, None) or objects.threads.submit(objects.read_whole, file)
-            else:
-                data = objects.threads.submit(_download, objects, file, pages, numbers)
+            data = (
+                self._whole(block.file) if whole else objects.threads.submit(_download, objects, file, pages, numbers)
+            )
             self._fetches[block] = _Fetch(pages, numbers, data, whole)
 
     def _load(self, document: int) -> None:
-        self._await(document)
-        self._lay_out()
-
-    def _await(self, document: int) -> Block:
+        """Wait for this document's block, and take up all others that are there by then."""
         block = next((each for each in self._fetches if each.start <= document < each.stop), None)
         if block is None:  # One that no reader has announced, as where a pass ends.
             file = self._documents.locate(document)[0]
@@ -168,48 +204,51 @@ class RemoteBlocks(MappedBlocks):
             page = pages.covering(rows[document - first], rows[document - first])
             block = Block(file, *(rows.searchsorted(pages.rows[[page.start, page.stop]]) + first).tolist())
             self._fetch([block])
-        if block not in self._arrived:
-            fetch = self._fetches[block]
-            try:
-                self._arrived[block] = np.frombuffer(_bytes_of(fetch), fetch.pages.index.dtype)
-            except UserError:
-                self._fetches = {
-                    key: own for key, own in self._fetches.items() if own.data is not fetch.data
-                }  # To retry.
-                raise
-            values, pages = self._arrived[block], fetch.pages
-            first = pages.offsets.item(pages.rows[fetch.numbers.start])
-            column = values.ctypes.data - first * pages.width  # Where it would start.
-            self._rows[block] = pages.offsets.ctypes.data, len(pages.offsets), column, first + len(values), pages.width
-            views = (_bytes_of(self._fetches[each]) for each in self._arrived)
-            if _is_uncached(fetch.data.result()) and sum(map(len, filter(_is_uncached, views))) > _MOST_UNCACHED_BYTES:
-                limit = self._indexes.objects.cache.limit / 1e9
-                raise UserError(f"the blocks that are in use do not fit in a cache of {limit:g} GB. Raise cache_gb.")
-        return block
+            self._unannounced.append(block)
+        if error := self._fetches[block].data.exception():
+            del self._fetches[block]  # So that it is tried again.
+            raise error
+        for each in self._fetches.keys() - self._arrived.keys():
+            if (fetch := self._fetches[each]).data.done() and not fetch.data.exception():
+                self._arrived[each] = _arrival(fetch)
+        self._lay_out()
+        if sum(arrival.uncached_bytes for arrival in self._arrived.values()) > _MOST_UNCACHED_BYTES:
+            limit = self._indexes.objects.cache.limit / 1e9
+            raise UserError(f"the blocks that are in use do not fit in a cache of {limit:g} GB. Raise cache_gb.")
 
     def _lay_out(self) -> None:
-        starts, addresses = [0], [_ABSENT]
-        for block in sorted(self._rows):
+        starts, listed = [0], list[_Arrival | None]([None])
+        for block in sorted(self._arrived):
             if block.stop > starts[-1]:
                 starts += [max(block.start, starts[-1]), block.stop]
-                addresses += [self._rows[block], _ABSENT]
+                listed += [self._arrived[block], None]
         self._starts: Integers = np.array(starts)
-        self._addresses = np.array(addresses)
+        self._addresses = np.array([each.addresses if each else _ABSENT for each in listed])
+        self._bounds, self._listed, self._is_laid_out = starts, listed, True
 
     def stored(self, document: int) -> NDArray[Any]:
         self._begin()
-        pages, numbers, *_ = self._fetches[block := self._await(document)]
-        row, first = self._documents.rows[document], pages.offsets[pages.rows[numbers.start]]
-        return self._arrived[block][pages.offsets[row] - first : pages.offsets[row + 1] - first]
+        while not (arrival := self._listed[bisect_right(self._bounds, document) - 1]):
+            self._load(document)
+        row = self._documents.rows.item(document)
+        return arrival.values[arrival.offsets.item(row) - arrival.first : arrival.offsets.item(row + 1) - arrival.first]
 
 
-def _bytes_of(fetch: _Fetch) -> memoryview:
-    bounds, start = fetch.pages.bounds(fetch.numbers), fetch.pages.index.start
-    return fetch.data.result()[start + bounds[0] : start + bounds[-1]] if fetch.is_whole else fetch.data.result()
+def _keep(kept: dict[Any, Any], key: object, value: object, most: int) -> None:
+    kept[key] = value
+    if len(kept) > most:
+        del kept[next(iter(kept))]
 
 
-def _is_uncached(data: memoryview) -> bool:
-    return isinstance(data.obj, bytes)
+def _arrival(fetch: _Fetch) -> _Arrival:
+    pages, data = fetch.pages, fetch.data.result()
+    if fetch.is_whole:
+        bounds = pages.bounds(fetch.numbers)
+        data = data[pages.index.start + bounds[0] : pages.index.start + bounds[-1]]
+    values, first = np.frombuffer(data, pages.index.dtype), pages.offsets.item(pages.rows[fetch.numbers.start])
+    column = values.ctypes.data - first * pages.width  # Where it would start.
+    addresses = pages.offsets.ctypes.data, len(pages.offsets), column, first + len(values), pages.width
+    return _Arrival(values, pages.offsets, first, addresses, len(data) * isinstance(data.obj, bytes))
 
 
 def _download(objects: RemoteObjects, file: File, pages: Pages, numbers: range) -> memoryview:

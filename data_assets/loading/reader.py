@@ -24,8 +24,9 @@ from data_assets.mixtures.weights import Weights, is_glob
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
+from data_assets.store.objects import File
 from data_assets.store.refs import Node
-from data_assets.store.schema import Views
+from data_assets.store.schema import Views, pieces_of, views_in
 from data_assets.store.snapshots import MixedFitsError, require_one_fit, served
 
 if TYPE_CHECKING:
@@ -114,13 +115,12 @@ class StoreReader:
 
         The default `max_bytes` is derived from the stored patches, to leave little padding and few unused patch slots.
         """
-        from data_assets.loading.patch_rows import PatchLoader, PatchRows
+        from data_assets.loading.patch_rows import PatchRows
 
         cut: dict[str, Any] = {"seq_len": whole_number("seq_len", seq_len, 2)}
         cut["max_bytes"] = None if max_bytes is None else whole_number("max_bytes", max_bytes, 1)
         settings = {"loader": "patch_batches", **cut}
-        loader = self._loader(["patches"], partial(PatchRows, **cut), settings, batch_size, **sampling)
-        return loader if max_bytes else PatchLoader(loader)
+        return self._loader(["patches"], partial(PatchRows, **cut), settings, batch_size, **sampling)
 
     def document_batches(
         self,
@@ -160,8 +160,6 @@ class StoreReader:
 
         Beside the `Sampling` arguments it takes patch settings, such as `threshold`, to cut patches on the fly.
         """
-        from data_assets.loading.records import Records
-
         sampling = {name: options.pop(name) for name in Sampling.__annotations__ if name in options}
         if sampling.get("partition_ids"):
             raise UserError("partition_ids is for batches, and examples gives records")
@@ -169,7 +167,7 @@ class StoreReader:
             raise UserError(f"{next(iter(options))}= cannot go with patches=False")
         assets = ["patches"] * patches + ["entropies", "byte_shards"] * (bool(options) or not patches)
         settings = {"loader": "examples", "patches": "on the fly" if options else bool(patches)}
-        make = partial(Records, tokens=tokens, patches=patches, overrides=options)
+        make = partial(_records, tokens=tokens, patches=patches, overrides=options)
         return self._loader(assets, make, settings, 1, **sampling)
 
     def dataset(
@@ -214,6 +212,8 @@ class StoreReader:
         for name in views.keys() & re.findall(r'\b(?:from|join)\s+"?(\w+)', query.lower()):
             self._store.require_pushed(views[name].kind)
         with self._store.objects.briefly():
+            if self._store.is_remote:  # All at once, and none if they cannot fit.
+                self._store.objects.require(_files_of(self._store, views_in(query, views)))
             return sql.query(self._store, views, query, failed=failed)
 
     def _snapshot(self, asset: str, partitions: Sequence[str] | None) -> Snapshot:
@@ -338,8 +338,26 @@ class StoreReader:
             ) from None
 
 
+def _files_of(store: Store, views: Views) -> list[File]:
+    """Those that are read whatever steps there are."""
+    files = []
+    for view in views.values():
+        listed = [
+            (node, store.manifests.read(str(ref.current)).parts) for node, ref in store.refs.all(view.kind).items()
+        ]
+        files += [f for piece in pieces_of(view, listed) for role, f in piece.files.items() if role in view.table.roles]
+    return files
+
+
 def _windows(snapshot: Snapshot, order: Order, *, seq_len: int) -> Samples:
     from data_assets.loading.lanes import LaneWindows
     from data_assets.loading.windows import Windows
 
     return (LaneWindows if order.in_blocks else Windows)(snapshot, order, seq_len=seq_len)
+
+
+def _records(snapshot: Snapshot, order: Order, **options: Any) -> Samples:
+    from data_assets.loading.lanes import LaneRecords
+    from data_assets.loading.records import Records
+
+    return (LaneRecords if order.in_blocks else Records)(snapshot, order, **options)

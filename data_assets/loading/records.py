@@ -10,7 +10,7 @@ from data_assets.config.entropy import Patches
 from data_assets.config.section import explain_invalid
 from data_assets.entropy.rules import PatchRule, patch_lengths
 from data_assets.errors import UserError, suggest
-from data_assets.loading.documents import byte_column
+from data_assets.loading.documents import FileSizes, byte_column
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.samples import Order, Samples
 from data_assets.loading.snapshot import Snapshot
@@ -23,7 +23,8 @@ class Records(Samples):
         self, snapshot: Snapshot, order: Order, *, tokens: bool, patches: bool, overrides: dict[str, Any]
     ) -> None:
         documents = order.documents(snapshot, "byte_shards", order.split)
-        super().__init__(documents, np.ones(len(documents), np.int32), order)
+        counts = np.diff(documents.file_starts)
+        super().__init__(documents, FileSizes(counts, lambda file: np.ones(counts[file], np.int32)), order)
         self.per_epoch, self._rows = len(documents), [stream.size for stream in self.streams]
         self._text, self._with_tokens = byte_column(documents), tokens
         self._ids = documents.column("byte_shards", "id")
@@ -34,14 +35,14 @@ class Records(Samples):
 
     def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
         stream, cycle, row, _ = next(self.spans(first, 1, self._rows))
-        piece = self.streams[stream].cut(cycle, row, row + 1)
-        document = int(piece[0, 0])
+        return self.record(self.streams[stream].cut(cycle, row, row + 1).item(0, 0))
+
+    def record(self, document: int) -> dict[str, Any]:
         text = self._text.stored(document)
         entropies = self._entropies.stored(document).copy() if self._entropies else None
         tokens = lengths = None
         if self._with_tokens:
-            piece[0, 2] = len(text) + 2
-            tokens = self._text.read(piece).astype(np.int64)
+            tokens = self._text.read(np.array([[document, 0, len(text) + 2]])).astype(np.int64)
         if self._patches:
             lengths = self._patches.stored(document)
         elif self._rules:

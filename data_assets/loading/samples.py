@@ -49,7 +49,7 @@ class Samples(ABC):
     per_epoch: int
 
     def __init__(self, documents: Documents, sizes: NDArray[np.int32] | FileSizes, order: Order) -> None:
-        self.key = shuffle_key(order.seed, order.epoch)
+        self.documents, self.key = documents, shuffle_key(order.seed, order.epoch)
         by_file = sizes if isinstance(sizes, FileSizes) else documents.by_file(sizes)
         self._stream: Callable[[range, int], Stream]
         if isinstance(documents, BlockDocuments):
@@ -58,7 +58,9 @@ class Samples(ABC):
         else:
             self._stream = partial(Stream, documents.each_file(sizes.of) if isinstance(sizes, FileSizes) else sizes)
         self.whole = self._stream(range(len(documents)), self.key)
-        own = {name: int(by_file.totals[documents.files_of(at)].sum()) for name, at in documents.partitions.items()}
+        totals = np.cumulative_sum(by_file.totals, include_initial=True)
+        ends = documents.file_starts.searchsorted([0, *(numbers.stop for numbers in documents.partitions.values())])
+        own = dict(zip(documents.partitions, np.diff(totals[ends]).tolist(), strict=True))
         self._weights = Weights(order.weights).by_partition(own, order.split) if order.weights else {}
         self.partitions = list(self._weights or own)
         self.streams = [
@@ -71,6 +73,11 @@ class Samples(ABC):
                 "without weights a row holds documents of several partitions, so it has no partition id. "
                 'weights={"*": 1} keeps the same proportions, with each row from one partition.'
             )
+
+    @property
+    def derived(self) -> dict[str, int]:
+        """The settings that were not given, and that it has worked out from the data."""
+        return {}
 
     @cached_property
     def mix(self) -> Mix:

@@ -68,7 +68,7 @@ def open_snapshot(store: Store, asset: str, partitions: Sequence[str] | None) ->
     store.require_pushed(AssetKey(asset).kind)
     # Refs are read one by one. While a build publishes, only two equal readings show a moment that really was.
     manifests = served(store, asset, partitions)
-    while manifests != (manifests := served(store, asset, partitions)):
+    while not store.release and manifests != (manifests := served(store, asset, partitions)):
         pass
     if not manifests:
         raise UserError(f"{asset} is not built. Run `data-assets build --select {asset}`.")

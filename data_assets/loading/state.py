@@ -1,6 +1,6 @@
 """A loader's position as a small JSON object, and passing it to workers that are already running."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Annotated, Any
 
@@ -45,7 +45,8 @@ class State(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, **{"sample": 0, "bookmarks": "", "worker": None} | changes)
 
 
-def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
+def read_state(given: Mapping[str, Any], settings: Mapping[str, Any], derived: Iterable[str]) -> State:
+    """It must have these settings, but may have any size for those that are `derived` from the data."""
     try:
         state = msgspec.convert(given, State)
     except msgspec.ValidationError as error:
@@ -55,6 +56,7 @@ def read_state(given: Mapping[str, Any], settings: Mapping[str, Any]) -> State:
     if (state.format == PHASED) != bool(state.phases):
         raise UserError(f"this is not the state of a data-assets loader: its phases do not suit format {state.format}")
     settings, taken = {"mixture": None, "shuffle": "full", **settings}, {"shuffle": "full", **state.settings}
+    settings |= {name: size for name in derived if isinstance(size := taken.get(name), int) and size > 0}
     different = [name for name in settings if taken.get(name) != settings[name]]
     if different:
         details = (

@@ -15,7 +15,7 @@ from data_assets.store.durable import make_folder, sync, write_atomically
 
 Result = TypeVar("Result")
 
-CONNECTIONS = 16
+CONNECTIONS = 32
 # Seconds between attempts, on top of the driver's own retries. A run rides out an outage of some minutes.
 PAUSES = (0.1, 0.3, 1, 3, 10, 30, 60, 60)
 _FIRST_PAUSES = 2  # Until the server has answered once, a wrong address is the likelier cause.
@@ -46,7 +46,8 @@ class Bucket:
             if self._url.startswith(("s3://", "s3a://")):
                 given = fsspec.config.conf.get("s3", {}) | self._options
                 pool = {"max_pool_connections": CONNECTIONS} | given.get("config_kwargs", {})
-                options |= self._options | {"config_kwargs": pool}
+                # Files are read side by side. To split each one too, the driver would first ask for its size.
+                options |= {"max_concurrency": 1} | self._options | {"config_kwargs": pool}
             else:
                 options |= self._options
             try:

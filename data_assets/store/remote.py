@@ -22,6 +22,7 @@ from data_assets.store.releases import Release, ReleasedRefs, no_release, releas
 from data_assets.store.snapshots import make_room_for
 
 _OPEN_BLOCKS = 16_384
+_SMALL_BYTES = 1 << 16
 
 
 def object_name(file: File) -> str:
@@ -33,7 +34,8 @@ class _Process:
     """Threads and locks, which neither a fork nor a pickle can hand on."""
 
     def __init__(self) -> None:
-        self.id, self.threads = os.getpid(), ThreadPoolExecutor(CONNECTIONS)
+        self.id = os.getpid()
+        self.threads, self.bulk_threads = (ThreadPoolExecutor(CONNECTIONS // 2) for _ in range(2))
         make_room_for(_OPEN_BLOCKS)
         self.pins: dict[File, Pin] = {}
 
@@ -58,6 +60,11 @@ class RemoteObjects(CopiedObjects):
     def threads(self) -> ThreadPoolExecutor:
         return self._process.threads
 
+    @property
+    def bulk_threads(self) -> ThreadPoolExecutor:
+        """For whole files, behind which small requests should not have to wait."""
+        return self._process.bulk_threads
+
     def path(self, file: File) -> Path:
         """The whole object, which stays in the cache for as long as this store is open."""
         if not (pin := self._process.pins.get(file) or self._fetch(file)):
@@ -70,12 +77,12 @@ class RemoteObjects(CopiedObjects):
         return self.path(file)
 
     def require(self, files: Collection[File]) -> None:
-        if (size := sum(file.size for file in set(files))) > self.cache.limit:
+        if (size := sum(file.size for file in {*files, *self._process.pins})) > self.cache.limit:
             raise UserError(
-                f"this reads at random from {size / 1e9:.3g} GB of files, and the cache holds "
-                f'{self.cache.limit / 1e9:g} GB. Raise cache_gb, or use a loader with shuffle="block".'
+                f"this needs {size / 1e9:.3g} GB of files at once, and the cache holds {self.cache.limit / 1e9:g} GB. "
+                'Raise cache_gb, or read less. Only the loaders with shuffle="block" can read more than it holds.'
             )
-        list(self.threads.map(self.path, files))
+        list(self.bulk_threads.map(self.path, files))
 
     @contextmanager
     def briefly(self) -> Iterator[None]:
@@ -90,31 +97,30 @@ class RemoteObjects(CopiedObjects):
         return bytes(self.read_whole(file))
 
     def read_whole(self, file: File) -> memoryview:
-        return self.read_range(file, 0, file.size, lambda data: hash_bytes(data) == file.hash, file.hash)
+        """It stays in the cache while the view lives, or in memory if there is no room."""
+        if file.size and (pin := self._fetch(file)):
+            return _mapped(pin)
+        return self._download(file, 0, file.size, lambda data: hash_bytes(data) == file.hash)
 
-    def read_range(
-        self, file: File, start: int, stop: int, is_intact: Callable[[memoryview], bool], key: str = ""
-    ) -> memoryview:
-        """These bytes of the object. They stay in the cache while the view lives, or in memory if it has no room."""
+    def read_range(self, file: File, start: int, stop: int, is_intact: Callable[[memoryview], bool]) -> memoryview:
+        """As `read_whole`, for these bytes of the object."""
+        download = partial(self._download, file, start, stop, is_intact)
+        pin = start < stop and self.cache.get(
+            digest(file.hash, start),
+            stop - start,
+            ".pages",
+            lambda path: path.write_bytes(download()),
+            lambda pin: os.fstat(pin.descriptor).st_size == stop - start and is_intact(_mapped(pin)),
+        )
+        return _mapped(pin) if pin else download()
 
+    def _download(self, file: File, start: int, stop: int, is_intact: Callable[[memoryview], bool]) -> memoryview:
         def request(system: Any, path: str) -> memoryview:
             if not is_intact(data := memoryview(system.cat_file(path, start=start, end=stop))):
                 raise MismatchError
             return data
 
-        def download() -> memoryview:
-            return self._retried(file, request)
-
-        if start == stop:
-            return memoryview(b"")
-        pin = self.cache.get(
-            key or digest(file.hash, start),
-            stop - start,
-            file.suffix if key else ".pages",
-            lambda path: path.write_bytes(download()),
-            lambda pin: os.fstat(pin.descriptor).st_size == stop - start and is_intact(_mapped(pin)),
-        )
-        return _mapped(pin) if pin else download()
+        return self._retried(file, request) if start < stop else memoryview(b"")
 
     def _fetch(self, file: File) -> Pin | None:
         def is_whole(path: Path) -> bool:
@@ -161,6 +167,9 @@ class RemoteStore(Store):
             CopiedManifests(self.objects, release, partial(_all_published, bucket)),
             ReleasedRefs(self.root, release.served),
         )
+        for asset, file in release.copy.manifests.items():  # Or a loader would wait for each in turn.
+            if asset in release.copy.assets and file.size <= _SMALL_BYTES:
+                self.objects.threads.submit(self.objects.read, file)
 
     def at(self, name: str | None) -> Self:
         return type(self)(self.objects.bucket, self.objects.cache, name) if name else self

@@ -56,12 +56,14 @@ def _earlier_moments(refs: Mapping[str, Ref]) -> Iterator[dict[str, str]]:
 
 
 def require_one_fit(store: Store, manifests: Sequence[Manifest]) -> None:
+    # Nothing with partitions is fitted. A release says so, which spares a download of those manifests.
+    partitioned = {node.asset for node, _ in store.release.manifests if node.partition} if store.release else ()
     users: dict[str, dict[str, Manifest]] = {}
     for manifest in manifests:
         for asset, manifest_id in manifest.recipe.inputs.items():
             users.setdefault(asset, {})[manifest_id] = manifest
     for asset, by_id in users.items():
-        if len(by_id) == 1 or not store.manifests.read(next(iter(by_id))).is_fitted:
+        if len(by_id) == 1 or asset in partitioned or not store.manifests.read(next(iter(by_id))).is_fitted:
             continue
         by_version = {store.manifests.read(manifest_id).data_version: user for manifest_id, user in by_id.items()}
         if len(by_version) > 1:
@@ -121,7 +123,7 @@ class Lease:
     """
 
     def __init__(self, manifest_paths: Iterable[Path]) -> None:
-        self._paths = list(manifest_paths)
+        self._paths = list(dict.fromkeys(manifest_paths))  # Pushed manifests share a file.
         make_room_for(len(self._paths))
         for path in self._paths:
             descriptor = os.open(path, os.O_RDONLY)

@@ -4,11 +4,15 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 
 from data_assets.errors import UserError
+from data_assets.loading.lane_schedule import LaneSchedule, own_samples
 from tests.support.loading import KINDS, loader_of, rows_of, samples_of
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
+
+CODE = "split = 'train' AND partition = 'code'"
 
 
 def pairs_in(batches):
@@ -29,6 +33,35 @@ def test_an_epoch_has_every_token_once_in_an_order_of_its_seed(corpus, split):
     loaders = [corpus.open().token_batches(100, shuffle="block", split=split, seed=seed) for seed in (0, 1)]
     assert (pairs_in(loaders[0]) == stored_pairs(corpus, f"split = '{split}'")).all()
     assert samples_of(loaders[0]) != samples_of(loaders[1])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_schedule_keeps_to_the_shares_and_counts_as_one_would_from_the_start(seed):
+    rng = np.random.default_rng(seed)
+    shares, first = rng.integers(1, 1000, 1 + 13 * seed) ** 2, int(rng.integers(1000))
+    lanes = rng.choice([1, 3, 16, 64], len(shares))
+    schedule, samples = LaneSchedule(shares.tolist(), lanes.tolist(), first), np.arange(first, first + 10_000)
+    by_lane, by_stream = Counter(), Counter()
+    for stream, lane, in_lane, in_stream in schedule.turns(samples).T.tolist():
+        assert (in_lane, in_stream) == (by_lane[stream, lane], by_stream[stream])
+        by_lane[stream, lane] += 1
+        by_stream[stream] += 1
+    for stream, count in enumerate(lanes):
+        own = [by_lane[stream, lane] for lane in range(count)]
+        assert schedule.taken(stream, first + 10_000).tolist() == schedule.taken_of(stream, sum(own)).tolist() == own
+        assert abs(sum(own) - 10_000 * shares[stream] / shares.sum()) < 16
+    for rank in range(4):
+        streams, own, *_ = schedule.turns(own_samples(first, 32, 100, rank, 4).ravel())
+        assert (own * 4 // lanes[streams] == rank)[lanes[streams] >= 16].all()
+
+
+def test_with_weights_a_partition_is_used_up_before_it_starts_again(corpus):
+    given = {"shuffle": "block", "weights": {"code": 9, "prose": 1}, "partition_ids": True}
+    batches, once = list(corpus.open().token_batches(100, 64, **given)), stored_pairs(corpus, CODE)
+    code = {name: torch.cat([b[name][b["partition_ids"] == 0] for b in batches]) for name in ("inputs", "targets")}
+    rows = len(corpus.open().token_batches(100, 1, partitions="code"))
+    for cycle in range(2):
+        assert (pairs_in([{name: each[cycle * rows :][:rows] for name, each in code.items()}]) == once).all()
 
 
 @pytest.mark.parametrize("kind", ["document_batches", "examples"])

@@ -18,7 +18,8 @@ from data_assets.errors import UserError
 from data_assets.releases.push import push
 from data_assets.store.cache import Cache
 from tests.support.loading import KINDS, loader_of, samples_of
-from tests.support.releasing import size_of
+from tests.support.releasing import publish, size_of
+from tests.support.text import prose
 from tests.support.workspace import COMMAND
 
 SHARDS = "SELECT sum(length) * 2 FROM shards"
@@ -35,13 +36,18 @@ def remote(corpus, tmp_path):
 @pytest.fixture
 def fetched(monkeypatch):
     """The size of each answer."""
-    sizes, cat_file = [], LocalFileSystem.cat_file
+    sizes, cat_file, get_file = [], LocalFileSystem.cat_file, LocalFileSystem.get_file
 
     def counted(*arguments, **options):
         sizes.append(len(data := cat_file(*arguments, **options)))
         return data
 
+    def counted_file(system, path, target):
+        get_file(system, path, target)
+        sizes.append(system.size(path))
+
     monkeypatch.setattr(LocalFileSystem, "cat_file", counted)
+    monkeypatch.setattr(LocalFileSystem, "get_file", counted_file)
     return sizes
 
 
@@ -71,21 +77,35 @@ def test_a_cache_with_room_is_filled_with_whole_files_after_the_first_batches(co
 
 
 @pytest.mark.slow
-def test_the_other_readers_work_through_the_cache_or_say_that_it_is_too_small(corpus, remote):
+def test_the_other_readers_work_through_the_cache(corpus, remote):
     there, here = remote(), corpus.open()
     assert there.sql(SHARDS) == here.sql(SHARDS)
+    assert there.dataset()[-1] == here.dataset()[-1]
     assert there.patcher()("the river") == here.patcher()("the river")
     assert there.token_rows(32)[7]["input_ids"].tolist() == here.token_rows(32)[7]["input_ids"].tolist()
     assert samples_of(islice(there.patch_batches(64), 2)) == samples_of(
         islice(here.patch_batches(64, shuffle="block"), 2)
     )
-    for read in (lambda store: store.sql(SHARDS), lambda store: store.token_batches(shuffle="full")):
-        with pytest.raises(UserError, match="Raise cache_gb"):
-            read(remote("small", cache_gb=5e-5))
     with pytest.raises(UserError, match="did you mean 'v1'"):
         remote(release="v11")
     with pytest.raises(UserError, match="holds no store that `data-assets push` wrote"):
         remote(url=f"file://{corpus.store.root}")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda store: store.sql(SHARDS),
+        lambda store: store.token_batches(shuffle="full"),
+        lambda store: store.token_rows(),
+        lambda store: store.token_rows(mixture="mix"),
+        lambda store: store.dataset(),
+    ],
+)
+def test_what_needs_more_than_the_cache_is_refused_before_a_shard_is_fetched(corpus, remote, tmp_path, read):
+    with pytest.raises(UserError, match=r"needs .* GB of files at once.*Raise cache_gb"):
+        read(remote(cache_gb=shard_bytes(corpus) * 0.9 / 1e9))
+    assert not list((tmp_path / "cache").rglob("*.arrow"))
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -97,11 +117,25 @@ def test_a_small_cache_is_never_exceeded_and_an_epoch_is_downloaded_once(corpus,
 
 
 @pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("token_batches", {}),
+        ("token_batches", {"weights": {"*": 1}}),
+        ("token_batches", {"mixture": "mix"}),
+        ("examples", {}),
+    ],
+)
 @pytest.mark.slow
-def test_each_machine_downloads_about_its_share(corpus, remote, fetched):
-    for rank in range(4):
-        list(remote(f"machine-{rank}").token_batches(128, 8, rank=rank, world_size=4))
-    assert sum(fetched) < shard_bytes(corpus) * 1.5
+def test_each_machine_downloads_about_its_share(remote, tmp_path, kind, options):
+    def downloaded(rank, world_size):
+        store = remote(cache := f"machine-{rank}-of-{world_size}", cache_gb=1)
+        list(loader_of(store, kind, 8, rank=rank, world_size=world_size, **options))
+        return {path.name: path.stat().st_size for path in (tmp_path / cache).rglob("*.pages")}
+
+    machines = [downloaded(rank, 4) for rank in range(4)]
+    once = sum({name: size for machine in machines for name, size in machine.items()}.values())
+    assert once > 100_000 and sum(sum(machine.values()) for machine in machines) < once * 1.5
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -110,6 +144,42 @@ def test_a_resumed_loader_fetches_only_where_it_is(corpus, remote, fetched):
     (loader := remote().token_batches(128, 2)).load_state_dict(state)
     next(iter(loader))
     assert sum(fetched) < shard_bytes(corpus) / 10
+
+
+@pytest.mark.parametrize("kind", ["token_batches", "byte_batches", "patch_batches", "examples"])
+def test_making_a_loader_fetches_nothing_for_each_file(remote, tmp_path, kind):
+    loader_of(remote(), kind)
+    assert {path.suffix for path in (tmp_path / "cache/downloads").iterdir() if path.is_file()} == {".manifests"}
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.filterwarnings("ignore:mixture/mix has changed")
+@pytest.mark.slow
+def test_a_pushed_mixture_goes_on_in_a_later_release_with_new_data_and_an_edit(small, remote):
+    def release(name, *phases):
+        small.configure(patches=False, mixtures={"mix": {"phases": list(phases)}})
+        small.build()
+        publish(small, name, small.root / "copy", "mixture")
+        return remote(name, f"file://{small.root}/copy", release=name)
+
+    def loader(store, size=6, **options):
+        return store.token_batches(32, size, mixture="mix", shuffle="block", **options)
+
+    small.write("prose/a.jsonl", prose(300))
+    both, later = {"tokens": 6400, "weights": {"prose": 3, "code": 1}}, {"tokens": 3000, "weights": {"prose": 1}}
+    first = loader(release("v1", both, later))
+    expected = samples_of(loader(small.open()))
+    assert samples_of(first) == expected and len(expected) == 200 + 94
+    state = first.state_dict(batches_consumed=10)
+
+    small.write("prose/b.jsonl", prose(50, seed=7))
+    there = release("v2", both, later | {"tokens": 6400})
+    ranks = [loader(there, 2, rank=rank, world_size=2) for rank in range(2)]
+    for each in (*ranks, here := loader(small.open())):
+        each.load_state_dict(state)
+    rest = samples_of(here)
+    assert len(rest) == 400 - 60 and rest[: 293 - 60] == expected[60:293]
+    assert Counter(row for each in ranks for row in samples_of(each)) == Counter(rest)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
