@@ -56,7 +56,7 @@ config_option = click.option(
     help="The project's config or, to read only, a store's folder.  [default: ./data_assets.yaml]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-release_option = click.option("--release", metavar="NAME", help="Read this release, and not what is served now.")
+release_option = click.option("--release", metavar="NAME", help="Read this release instead of the current data.")
 
 
 _NEXT = ("status", 'sql "SELECT partition, count(*), sum(length) FROM shards GROUP BY ALL"', "ui")
@@ -126,7 +126,7 @@ def build(
         from data_assets.cli.sampling import print_sample
 
         if assets or retrain or dry_run:
-            raise click.UsageError("--sample goes only with --partition.")
+            raise click.UsageError("--sample can be combined only with --partition.")
         print_sample(config_file, partitions, sample)
     elif dry_run:
         print_plan(config_file, assets, partitions, retrain=retrain)
@@ -222,16 +222,13 @@ def export(
     DIR is a folder or a URL such as s3://bucket/path. It must be new, empty, or hold only an earlier export, which is
     replaced. Each split gets a folder of its own.
     """
-    from rich.progress import Progress
-
-    from data_assets.cli.display import console
+    from data_assets.cli.display import progress_bar
     from data_assets.exports import exporter
     from data_assets.graph import changes_since
     from data_assets.store.layout import readable_store
 
-    (store, config), log = readable_store(config_file, release), console(stderr=True)
-    with Progress(console=log, transient=True, disable=not log.is_terminal) as bars:
-        bar = bars.add_task("exporting", total=None)
+    store, config = readable_store(config_file, release)
+    with progress_bar("exporting") as update:
         done = exporter.export(
             store,
             partial(changes_since, config) if config else None,
@@ -242,8 +239,8 @@ def export(
             partitions=partitions,
             splits=splits,
             seed=seed,
-            warn=lambda message: log.print(printable(f"Warning: {message}")),
-            progress=lambda written, total: bars.update(bar, advance=written, total=total),
+            warn=lambda message: print(printable(f"Warning: {message}"), file=sys.stderr),
+            progress=lambda written, total: update(advance=written, total=total),
         )
     documents = ", ".join(f"{count:,} of {split}" for split, count in done.documents.items())
     lines = [f"Wrote {decimal(done.size)} to {done.url}. Documents: {documents}.", *done.usage]
@@ -255,9 +252,9 @@ def export(
 @cli.command()
 @click.argument("name", required=False)
 @config_option
-@click.option("--delete", is_flag=True, help="Delete the release, so that `gc` may take its files.")
+@click.option("--delete", is_flag=True, help="Delete the release, so that `gc` may remove its files.")
 def release(name: str | None, config_file: Path, delete: bool) -> None:
-    """Give what is served now a name that never moves, or list the releases."""
+    """Give the current data a permanent name, or list the releases."""
     from data_assets.cli.releases import print_releases
     from data_assets.store.layout import built_store
 
@@ -277,7 +274,7 @@ def release(name: str | None, config_file: Path, delete: bool) -> None:
         assets = {node.asset for node in create_release(open_project(config), name).served}
         click.echo(f"Released {name}: {', '.join(sorted(assets))}.")
     else:
-        raise UserError("a release records the config that made it, so give that as -c.")
+        raise UserError("a release records the config that made it, so -c must name the config file, not the store.")
 
 
 @cli.command()
@@ -286,7 +283,7 @@ def release(name: str | None, config_file: Path, delete: bool) -> None:
 @config_option
 @json_option
 def diff(before: str, after: str | None, config_file: Path, as_json: bool) -> None:
-    """Compare release A with release B, or with what is served now."""
+    """Compare release A with release B, or with the current data."""
     from dataclasses import asdict
 
     from data_assets.cli.releases import print_differences
@@ -314,18 +311,13 @@ def push(name: str, destination: str, config_file: Path, assets: tuple[str, ...]
 
     Downloads, and text from before a `map` step, stay behind. What is there already is skipped.
     """
-    from rich.progress import Progress
-
-    from data_assets.cli.display import console
+    from data_assets.cli.display import progress_bar
     from data_assets.releases import push as pushing
     from data_assets.store.layout import built_store
 
-    store, errors = built_store(config_file)[0], console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bars:
-        bar = bars.add_task("pushing", total=None)
-        done = pushing.push(
-            store, name, destination, assets, progress=lambda n, of: bars.update(bar, completed=n, total=of)
-        )
+    store, _ = built_store(config_file)
+    with progress_bar("pushing") as update:
+        done = pushing.push(store, name, destination, assets, progress=lambda n, of: update(completed=n, total=of))
     sizes = f"Sent {decimal(done.sent)}; {decimal(done.skipped)} was there already."
     click.echo(printable(f"Pushed {name} to {done.location}: {', '.join(done.assets)}. {sizes}"))
 
@@ -334,27 +326,24 @@ def push(name: str, destination: str, config_file: Path, assets: tuple[str, ...]
 @config_option
 def verify(config_file: Path) -> None:
     """Hash every file again, and have the next build redo what is damaged."""
-    from rich.progress import Progress
-
-    from data_assets.cli.display import console
+    from data_assets.cli.display import progress_bar
     from data_assets.store import maintenance
     from data_assets.store.layout import built_store
 
-    store, errors = built_store(config_file)[0], console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bars:
-        bar = bars.add_task("hashing")
-        hashed, damage = maintenance.verify(store, lambda done, total: bars.update(bar, completed=done, total=total))
+    store, _ = built_store(config_file)
+    with progress_bar("hashing") as update:
+        hashed, damage = maintenance.verify(store, lambda done, total: update(completed=done, total=total))
     for each in damage:
         if each.release:
             remedy = "push it again" if store.is_copy else "restore it from a backup and verify again"
             advice = f"of release {each.release}; {remedy}"
         elif each.is_fitted:
-            advice = "restore it from a backup and verify again; a build never refits it unasked"
+            advice = "restore it from a backup and verify again; a build refits it only with --retrain"
         else:
             advice = (
                 "`data-assets build` repairs it"
                 if each.is_latest
-                else "of an earlier version, which no build makes again"
+                else "it belongs to an earlier version, which builds do not repair"
             )
         click.echo(printable(f"{each.node or 'file'} {each.problem}: {each.path} ({advice})"))
     if damage:
@@ -369,9 +358,9 @@ def verify(config_file: Path) -> None:
     type=click.FloatRange(min=0),
     default=30,
     show_default=True,
-    help="Spare what was current this recently, so that checkpoints still resume.",
+    help="Keep versions that were current within this many days, so that checkpoints still resume.",
 )
-@click.option("--dry-run", is_flag=True, help="List what would go, and delete nothing.")
+@click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
 def gc(config_file: Path, keep_days: float, dry_run: bool) -> None:
     """Delete the files that nothing refers to."""
     from data_assets.store.layout import built_store
@@ -391,8 +380,8 @@ def gc(config_file: Path, keep_days: float, dry_run: bool) -> None:
 
 
 _PURPOSES = {
-    "build_changes": "builds what changed files and config edits have outdated",
-    "upkeep": "keeps the partitions, materializations and checks as in the store",
+    "build_changes": "rebuilds whatever a changed file or config affects",
+    "upkeep": "keeps Dagster's partitions, materializations and checks in step with the store",
     "poll_remote_sources_daily": "looks for new revisions of remote sources, which are then downloaded",
 }
 

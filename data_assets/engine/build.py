@@ -156,7 +156,7 @@ class Build:
             return self._publish(manifest, cost) if publish else Outcome(node, state_of(project, manifest), cost)
 
     def _is_as_planned(self, node: Node) -> bool:
-        """Even a fresh node may be judged anew beside other partitions, and a failing one may have been mended."""
+        """Even a fresh node may be judged anew beside other partitions, and a failing one may have been fixed."""
         now, planned = self._states[node], self._plan.states[node]
         return now is planned or (now.is_failing and planned.is_failing)
 

@@ -132,7 +132,7 @@ def change_sensor(names: Names, loaded: Project, jobs: Sequence[Any]) -> dg.Sens
         jobs=jobs,
         minimum_interval_seconds=_TICK_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Builds what new, changed and removed files and edits to the config have outdated.",
+        description="Rebuilds whatever a new, changed or removed file, or an edit to the config, affects.",
     )
     def build_changes(context: dg.SensorEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         instance, cursor = context.instance, msgspec.json.decode(context.cursor or "{}", type=_Cursor)
@@ -207,7 +207,7 @@ def upkeep_sensor(names: Names, loaded: Project) -> dg.SensorDefinition:
         name=names.of("upkeep"),
         minimum_interval_seconds=_TICK_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Keeps the partitions, materializations and checks here as in the store, and ends killed runs.",
+        description="Keeps partitions, materializations and checks in step with the store, and fails killed runs.",
     )
     def upkeep(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         fail_dead_runs(loaded.store, context.instance)

@@ -45,7 +45,7 @@ def _size(path: str, suffix: str) -> int:
 
 
 def members(folder: str | Path) -> list[str]:
-    """A file browser's hidden droppings are no damage."""
+    """Hidden files, which file browsers leave behind, are not damage."""
     return [name for name in os.listdir(folder) if not name.startswith(".")]
 
 

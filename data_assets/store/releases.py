@@ -86,7 +86,9 @@ class Releases:
         release_path(name)
         for other in self.names():
             if other.casefold() == name.casefold():  # Some file systems ignore case.
-                raise UserError(f"there is a release {other!r} already, and a release never moves. Take another name.")
+                raise UserError(
+                    f"there is a release {other!r} already, and a release cannot change. Choose another name."
+                )
 
     def add(self, release: Release) -> None:
         self.require_new(release.name)

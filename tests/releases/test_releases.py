@@ -50,7 +50,7 @@ def test_a_release_outlives_builds_and_gc_until_it_is_deleted(released):
 
 
 def test_a_release_is_refused_unless_its_name_is_new_and_the_build_is_current(released):
-    for name, message in {"v1": "never moves", "V1": "never moves", "../v2": "cannot name a release"}.items():
+    for name, message in {"v1": "cannot change", "V1": "cannot change", "../v2": "cannot name a release"}.items():
         with pytest.raises(UserError, match=message):
             command(released.file, "release", name)
     released.write("prose/b.jsonl", "not JSON\n" * 50)
