@@ -105,11 +105,24 @@ def _tally(text: Text, offsets: Offsets) -> tuple[Keys, Keys, NDArray[np.uint64]
     seen *= GROUPS
     seen += np.repeat((np.arange(len(starts)) % GROUPS).astype(np.uint8), np.diff(starts, append=len(seen)))
     seen.sort()
-    firsts = _run_starts(seen)
-    distinct, groups = np.divmod(seen[firsts], GROUPS)
-    runs = _run_starts(distinct)
-    bits = np.bitwise_or.reduceat(np.uint64(1) << groups.astype(np.uint64), runs)
-    return _as_keys(distinct[runs]), np.diff(firsts[runs], append=len(seen)), bits
+    distinct, counts, bits = _count_sorted(seen)
+    del seen  # It is the largest array of the fit.
+    return _as_keys(distinct), counts, bits
+
+
+@njit(cache=True)
+def _count_sorted(seen: Keys) -> tuple[Keys, Keys, NDArray[np.uint64]]:
+    size = 0
+    for at in range(len(seen)):
+        size += at == 0 or seen[at] // GROUPS != seen[at - 1] // GROUPS
+    distinct, counts, bits = np.empty(size, np.int64), np.zeros(size, np.int64), np.zeros(size, np.uint64)
+    last = -1
+    for value in seen:
+        last += last < 0 or value // GROUPS != distinct[last]
+        distinct[last] = value // GROUPS
+        counts[last] += 1
+        bits[last] |= np.uint64(1) << np.uint64(value % GROUPS)
+    return distinct, counts, bits
 
 
 def _grams(text: Text, offsets: Offsets) -> Keys:
