@@ -126,7 +126,7 @@ def build(
         from data_assets.cli.sampling import print_sample
 
         if assets or retrain or dry_run:
-            raise click.UsageError("--sample can be combined only with --partition.")
+            raise click.UsageError("--sample cannot be combined with --select, --retrain or --dry-run.")
         print_sample(config_file, partitions, sample)
     elif dry_run:
         print_plan(config_file, assets, partitions, retrain=retrain)

@@ -57,11 +57,14 @@ def _sampled(config: Config, store: str, size: int) -> Config:
 def _print_funnel(project: Project, manifests: Sequence[Manifest]) -> None:
     rows, lines = [], []
     for before, manifest in zip([None, *manifests], manifests, strict=False):
+        asset = project.assets[manifest.asset]
+        if isinstance(asset, Steps) and not asset.applies(str(manifest.partition)):
+            continue
         counts, name = manifest.counts, manifest.asset.name or manifest.asset
         dropped = counts.get("dropped", 0) - (before.counts.get("dropped", 0) if before else 0)
         figures = [f"{n:,}" if n else "" for n in (dropped, counts.get("changed", 0))]
         rows.append([name, f"{counts.get('documents', 0):,}", decimal(counts.get("bytes", 0)), *figures])
-        if isinstance(asset := project.assets[manifest.asset], Steps):
+        if isinstance(asset, Steps):
             reasons = manifest.breakdown("dropped")
             for example in asset.examples(manifest):
                 what, text = str(example["what"]), str(example["text"])

@@ -45,10 +45,9 @@ steps:
   fineweb:    {filter: fineweb}
   private:    {map: redact_pii}
 
-selection: {dedup: near, jaccard_threshold: 0.75}
 checks: {max_drop_rate: 0.99}                     # Most of a crawl is dropped.
-patches: false
 """
+_FINEWEB_SELECTION = "selection: {dedup: near, jaccard_threshold: 0.75}"
 _ENTROPY_ON_CPU = "# entropy: {model: ngram}     # With a GPU: {model: transformer, size: small}.\n"
 _ENTROPY_ON_GPU = (
     "\nentropy: {model: transformer, size: small}  # This machine has a GPU. Without one: {model: ngram}.\n"
@@ -70,7 +69,8 @@ def first_config(paths: Sequence[str], config_file: Path) -> tuple[str, list[str
     names: set[str] = set()
     notes = dict(_NOTES)
     by_path = {path: _sources(path, folder) for path in paths}
-    for sources in by_path.values():
+    crawls, crawl_sources = [path for path in by_path if is_crawl(Path(path))], []
+    for path, sources in by_path.items():
         for wanted, keys in sources.items():
             name = next(
                 each for each in chain([wanted], (f"{wanted}_{n}" for n in count(2))) if each.lower() not in names
@@ -79,9 +79,15 @@ def first_config(paths: Sequence[str], config_file: Path) -> tuple[str, list[str
             lines.append(f"  {_yaml(name)}:")
             for key, value in keys.items():
                 lines.append(f"    {key}: {_yaml(value)}" + (f"  # {notes.pop(key)}" if key in notes else ""))
+            if path in crawls and len(crawls) < len(by_path):
+                crawl_sources.append(name)
+                lines.append(f"    {_FINEWEB_SELECTION}")
     rest = _REST + (_ENTROPY_ON_GPU if visible_gpus() else _ENTROPY_ON_CPU)
-    if all(is_crawl(Path(path)) for path in by_path):
-        rest = _FINEWEB
+    if crawl_sources:
+        only = f"{{partitions: [{', '.join(map(_yaml, crawl_sources))}], "
+        rest = re.sub(r"(?m)^(  [# ]*\w+: +)\{", lambda step: step[1] + only, _FINEWEB) + rest
+    elif crawls:
+        rest = f"{_FINEWEB}{_FINEWEB_SELECTION}\npatches: false\n"
     text = "\n".join(lines) + "\n" + rest
     return text, _passed_over(by_path)
 

@@ -284,13 +284,13 @@ class Steps(Asset):
                     raise UserError(f"{self._label}: no partition matches {glob!r}; {suggest(glob, known)}")
         return prepare(self.config, self.store, self.key.name, self._step, self._label)
 
-    def _applies(self, partition: str) -> bool:
+    def applies(self, partition: str) -> bool:
         keys = partition, source_name(self.config, partition)
         return any(fnmatchcase(key, glob) for key in keys for glob in self._step.partitions or ["*"])
 
     def settings(self, partition: str | None) -> dict[str, Any]:
         call = self._call  # Even where the step does not apply, since a misspelt glob applies nowhere.
-        return dict(call.settings) if self._applies(str(partition)) else dict(_NOT_APPLIED)
+        return dict(call.settings) if self.applies(str(partition)) else dict(_NOT_APPLIED)
 
     def validate(self) -> None:
         if self._call.kind == "where":
@@ -302,7 +302,7 @@ class Steps(Asset):
     def build(self, context: Context) -> Output:
         before = incoming(context.inputs[self.upstream[0]])
         after, own = before, [Part()] * len(before)
-        if self._applies(context.partition):
+        if self.applies(context.partition):
             after, own = apply(context, self._call, before, self._place)
         parts = []
         for old, new, result in zip(before, after, own, strict=True):

@@ -60,3 +60,10 @@ def test_init_writes_fineweb_for_a_crawl_and_it_gives_clean_text(workspace):
     assert workspace.column("SELECT text FROM kept") == [expected]
     assert sorted(workspace.column("SELECT reason FROM dropped")) == ["duplicate", "english", "repetition_top_4gram"]
     assert re.search(r"crawl +english +4 +3 ", workspace.run("status").stdout)
+
+    workspace.file.unlink()
+    workspace.write("repo/a.py", "x = 1\n")
+    workspace.write("repo/b.py", "x = 1\n")
+    workspace.run("init", "crawl", "repo")
+    workspace.build("selection")
+    assert workspace.column("SELECT text FROM kept ORDER BY text") == [expected, "x = 1\n", "x = 1\n"]
