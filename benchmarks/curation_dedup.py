@@ -1,17 +1,13 @@
-"""Near dedup across partitions, against its targets.
+"""Near dedup across partitions: beside datatrove, on short documents, after new data, and against brute force.
 
-    python -m benchmarks.curation_dedup CORPUS [--peer PYTHON] [--released FOLDER] [--only PART ...]
+    python -m benchmarks.curation_dedup CORPUS [--large CORPUS10] [--only PART ...]
 
-The parts are datatrove, small, incremental and accuracy and, only when named, memory and costs. `--peer` is a Python
-that has datatrove, and `--released` a checkout of the release to compare small documents with. Each build is timed from
-chunks to the selection's manifests, with the start of its workers and without its warnings.
+Each build is timed from finished chunks, with the start of its workers and without its warnings. `--large` is not read,
+and adds ten times as many short documents. `costs` gives the CPU time and the output of each kind of unit.
 """
 
 import argparse
-import json
 import random
-import shutil
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -23,19 +19,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from benchmarks import harness
-from benchmarks.curation import NEAR, QUIET, ask, build, select, texts_of, write_texts
-from benchmarks.harness import print_header, print_row
+from benchmarks import harness, peers
+from benchmarks.curation import QUIET, build, select, warm_up
+from benchmarks.harness import ask, print_header, print_row, texts_of, write_texts
 from benchmarks.scale_corpus import SWAPS
-from data_assets.engine.build import Build
-from data_assets.engine.plan import make_plan
 from data_assets.engine.work import Job, perform
-from data_assets.graph import open_project
 from data_assets.machine import usable_cores
 from tests.curation.oracles import runs
 
-ACROSS = NEAR | {"dedup_scope": "all"}
-SOURCES = {name: {"path": f"{name}/data"} for name in "ab"}
+ACROSS = {"dedup": "near", "dedup_scope": "all"}
+SOURCES = {name: {"path": name} for name in "ab"}
+CODE = ("java", "cpp", "python")
 _FILE_DOCUMENTS = 250_000
 
 
@@ -43,7 +37,6 @@ _FILE_DOCUMENTS = 250_000
 def two_sources(texts: list[str], files: int) -> Iterator[Path]:
     with harness.project(sources=SOURCES) as config:
         for name, own in zip(SOURCES, (texts[: len(texts) // 2], texts[len(texts) // 2 :]), strict=True):
-            (config.parent / name).mkdir()
             write_texts(config.parent / name, own, files)
         yield config
 
@@ -55,76 +48,61 @@ def small_documents(corpus: Path, count: int) -> Iterator[Path]:
     vocabulary, rng = np.array([word for word, _ in words.most_common(5000)], object), np.random.default_rng(0)
     with harness.project(sources={"data": {"path": "data"}}) as config:
         (config.parent / "data").mkdir()
-        for number in range(count // _FILE_DOCUMENTS):
-            texts = list(map(" ".join, rng.choice(vocabulary, (_FILE_DOCUMENTS, 13)).tolist()))
-            texts[::20] = map(str.upper, texts[1::20])
+        for number, first in enumerate(range(0, count, _FILE_DOCUMENTS)):
+            texts = list(map(" ".join, rng.choice(vocabulary, (min(_FILE_DOCUMENTS, count - first), 13)).tolist()))
+            texts[:-1:20] = map(str.upper, texts[1::20])
             lines = msgspec.json.Encoder().encode_lines([{"text": text} for text in texts])
             (config.parent / f"data/{number}.jsonl").write_bytes(lines)
         yield config
 
 
-def warm_up() -> None:
-    """Numba compiles once for each install."""
-    with two_sources(["one two three four five six é²"] * 4, 1) as config:
-        select(config, ACROSS)
-
-
 def datatrove(options: argparse.Namespace) -> None:
-    texts = [text for name in ("java", "cpp", "python") for text in texts_of(options.corpus / name)]
+    texts = texts_of(*(options.corpus / name for name in CODE))
     random.Random(0).shuffle(texts)  # So that datatrove's tasks are equal.
     megabytes = sum(len(text.encode()) for text in texts) / 1e6
     with two_sources(texts, 5) as config:
         folder, ours = config.parent, select(config, ACROSS).seconds
-        write_texts(folder, texts, 10)
-        script = Path(__file__).with_name("curation_minhash.py")
-        theirs = float(harness.run(options.peer, "-I", script, folder / "data", folder / "out", usable_cores()).output)
+        write_texts(folder / "data", texts, 10)
+        theirs = float(
+            harness.run(*peers.datatrove_command("minhash"), folder / "data", folder / "out", usable_cores()).output
+        )
         removed = sum(path.stat().st_size // 4 for path in folder.glob("out/clusters/*.remove"))
         print_header(
-            [f"{megabytes:.0f} MB of code in two partitions", "Seconds", "MB/s", "Dropped", "Times (target 20)"]
+            [f"{megabytes:.0f} MB of code in two partitions", "Seconds", "MB/s", "Dropped", "Times datatrove's speed"]
         )
         print_row("datatrove", theirs, megabytes / theirs, removed, "")
         print_row("ours", ours, megabytes / ours, ask(config, "SELECT count(*) FROM dropped")[0], theirs / ours)
 
 
 def small(options: argparse.Namespace) -> None:
-    with small_documents(options.corpus, count := 2_000_000) as config:
-        print_header([f"{count:,} documents of 100 bytes", "Seconds", "Documents a second", "Times (target 3)"])
-        ours, theirs = select(config, ACROSS).seconds, None
-        if options.released:
-            shutil.rmtree(config.parent / "store")
-            harness.write_config(config.parent, **json.loads(config.read_text()) | {"selection": NEAR})
-            with two_sources(["one two three four five six"] * 4, 1) as tiny:
-                harness.write_config(tiny.parent, sources=SOURCES, selection=NEAR)
-                for file, asset in ((tiny, "selection"), (config, "chunks"), (config, "selection")):
-                    call = f"from benchmarks.curation import build_here; build_here({str(file)!r}, {asset!r})"
-                    place = f"PYTHONPATH={options.released}"
-                    theirs = float(harness.run("env", "-C", options.released, place, sys.executable, "-c", call).output)
-            print_row("the release", theirs, f"{count / theirs:,.0f}", "")
-        print_row("ours", ours, f"{count / ours:,.0f}", theirs / ours if theirs else "")
+    print_header(["Documents of 100 bytes", "Seconds", "Documents a second", "Peak GB"])
+    for count in (options.documents, *[10 * options.documents] * bool(options.large)):
+        with small_documents(options.corpus, count) as config:
+            run = select(config, ACROSS)
+            print_row(f"{count:,}", run.seconds, f"{count / run.seconds:,.0f}", run.peak_bytes / 1e9)
 
 
 def incremental(options: argparse.Namespace) -> None:
-    texts = [text.encode() for name in ("java", "cpp", "python") for text in texts_of(options.corpus / name)]
+    texts = [text.encode() for text in texts_of(*(options.corpus / name for name in CODE))]
     tables = [bytes.maketrans(pair, pair[::-1]) for pair in (b"", *SWAPS)]
     with harness.project(sources=SOURCES, selection=ACROSS, checks=QUIET) as config:
         for number, table in enumerate(tables):  # As `scale_corpus` makes distinct copies.
-            (folder := config.parent / f"{'ab'[number % 2]}/data/{number}").mkdir(parents=True)
+            folder = config.parent / "ab"[number % 2] / str(number)
             write_texts(folder, [text.translate(table).decode() for text in texts], 5)
         build(config, "chunks")
         first = build(config, "duplicates").seconds
-        (folder := config.parent / "c").mkdir()
-        write_texts(folder, [text.decode()[::-1] for text in texts[::10]], 2)
-        harness.write_config(config.parent, sources=SOURCES | {"c": {"path": "c"}}, selection=ACROSS, checks=QUIET)
+        write_texts(config.parent / "c", [text.decode()[::-1] for text in texts[::10]], 2)
+        harness.update_config(config, sources=SOURCES | {"c": {"path": "c"}})
         build(config, "chunks")
         again = build(config, "duplicates").seconds
     size = len(tables) * sum(map(len, texts)) / 1e9
-    print_header([f"`duplicates` of {size:.1f} GB: first run", "With 1% more", "Share (target 15%)"])
+    print_header([f"`duplicates` of {size:.1f} GB: first run", "With 1% more", "Share"])
     print_row(first, again, f"{again / first:.0%}")
 
 
 def accuracy(options: argparse.Namespace) -> None:
     # Where the corpus is richest in near duplicates: half-translated pages, and Rust's tests.
-    texts = (texts_of(options.corpus / "rust") + texts_of(options.corpus / "multilingual"))[-5000:]
+    texts = texts_of(options.corpus / "rust", options.corpus / "multilingual")[-5000:]
     random.Random(0).shuffle(texts)
     with two_sources(texts, 1) as config:
         select(config, ACROSS)
@@ -160,16 +138,6 @@ def similar_pairs(texts: list[str], least: float) -> dict[tuple[int, int], float
     return pairs
 
 
-def memory(options: argparse.Namespace) -> None:
-    print_header(["Documents of 100 bytes", "Seconds", "Peak MB, all processes"])
-    for count in (2_000_000, 20_000_000):
-        with small_documents(options.corpus, count) as config:
-            build(config, "chunks")
-            harness.write_config(config.parent, **json.loads(config.read_text()) | {"selection": ACROSS})
-            run = build(config, "duplicates")
-            print_row(f"{count:,}", run.seconds, run.peak_bytes // 10**6)
-
-
 class _TimedWorkers:
     """One core, in this process, with the CPU time and the output of each kind of unit."""
 
@@ -189,10 +157,8 @@ class _TimedWorkers:
 def costs(options: argparse.Namespace) -> None:
     def measure(title: str, config: Path) -> None:
         build(config, "chunks")
-        harness.write_config(config.parent, **json.loads(config.read_text()) | {"selection": ACROSS})
-        project, workers = open_project(config), _TimedWorkers()
-        with Build(project, make_plan(project, project.nodes(["duplicates"])), workers=workers) as outcomes:
-            counts = list(outcomes)[-1].state.manifest.counts
+        harness.update_config(config, selection=ACROSS)
+        counts = harness.build(config, "duplicates", workers=(workers := _TimedWorkers()))[1][0].counts
         count, dropped = counts["documents"], counts["duplicates"] + counts["near_duplicates"]
         print_header([f"{title}: {count:,} documents, {dropped:,} dropped", "CPU µs a document", "Bytes written"])
         for name in ("sign", "scatter", "match", "connect", "gather", "compare", "collect"):
@@ -200,20 +166,22 @@ def costs(options: argparse.Namespace) -> None:
 
     with two_sources(texts_of(options.corpus / "rust") * 2, 1) as config:
         measure("Warming up", config)
-    with small_documents(options.corpus, 1_000_000) as config:
+    with small_documents(options.corpus, options.documents // 2) as config:
         measure("100 bytes each", config)
     with harness.project(sources=harness.corpus_sources(options.corpus)) as config:
         measure("The corpus", config)
 
 
-if __name__ == "__main__":
-    usual = [datatrove, small, incremental, accuracy]
-    parts = {part.__name__: part for part in [*usual, memory, costs]}
+def main() -> None:
+    parts = {part.__name__: part for part in (datatrove, small, incremental, accuracy, costs)}
     parser = harness.parser(__doc__)
-    parser.add_argument("--peer", default=sys.executable)
-    parser.add_argument("--released", type=Path)
-    parser.add_argument("--only", nargs="*", choices=parts, default=[part.__name__ for part in usual])
-    arguments = parser.parse_args()
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--documents", type=int, default=2_000_000, help="how many short ones")
+    options = parser.parse_args()
     warm_up()
-    for part in arguments.only:
-        parts[part](arguments)
+    for part in options.only:
+        parts[part](options)
+
+
+if __name__ == "__main__":
+    main()

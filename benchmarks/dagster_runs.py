@@ -7,81 +7,76 @@ import json
 import shutil
 import sys
 import time
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-import dagster as dg
-
 from benchmarks import harness
-from data_assets.engine.build import Build
-from data_assets.engine.plan import make_plan
-from data_assets.graph import open_project
-from data_assets.orchestration import build_definitions
-from data_assets.orchestration.recording import open_instance, record_build
 
-_PREAMBLE = "import pathlib, sys\nfrom data_assets.graph import open_project\nfile = pathlib.Path(sys.argv[1])\n"
-ENGINE = """
-from data_assets.engine.build import Build
-from data_assets.engine.plan import make_plan
-project = open_project(file)
-with Build(project, make_plan(project, project.nodes(partitions=sys.argv[2:]))) as build:
-    assert all(outcome.state.condition == "fresh" for outcome in build)
-"""
-# What the process of a run launched in the UI does.
-RUN = """
+PARTITIONS = 7
+_ENGINE = "import sys; from benchmarks.harness import Path, build; build(Path(sys.argv[1]), partitions=sys.argv[2:])"
+# What the process of a run that is launched in the UI does.
+_RUN = """
+import json, pathlib, sys
+from data_assets.orchestration import build_definitions
+from data_assets.orchestration.names import RANGE_TAGS, Names
 from data_assets.orchestration.recording import open_instance
-from data_assets.orchestration import build_definitions
-with open_instance(open_project(file)) as instance:
-    job = build_definitions(file).resolve_job_def("all_assets")
-    job.execute_in_process(instance=instance, partition_key=sys.argv[2])
+names, (assets, partitions) = Names(pathlib.Path(sys.argv[1])), json.loads(sys.argv[2])
+project = names.project()
+assets, partitions = project.assets_named(assets), project.partitions_named(partitions)
+tags = dict(zip(RANGE_TAGS, (partitions[0], partitions[-1]))) if any(map(project.is_partitioned, assets)) else {}
+with open_instance(project) as instance:
+    job = build_definitions(names.config_file).resolve_job_def("all_assets")
+    job.execute_in_process(instance=instance, asset_selection=list(map(names.keys(project).get, assets)), tags=tags)
 """
 
 
-def script(body: str, config: Path, *arguments: str) -> float:
-    return harness.run(sys.executable, "-c", _PREAMBLE + body, config, *arguments).seconds
+def engine(config: Path, *partitions: str) -> float:
+    return harness.run(sys.executable, "-c", _ENGINE, config, *partitions).seconds
 
 
-def write_partitions(folder: Path, corpus: Path, partitions: int, total_bytes: int) -> Path:
+def materialize(config: Path, assets: Sequence[str] = (), partitions: Sequence[str] = ()) -> float:
+    return harness.run(sys.executable, "-c", _RUN, config, json.dumps([assets, partitions])).seconds
+
+
+def write_partitions(folder: Path, corpus: Path) -> None:
+    """A megabyte in all."""
     records = (record for file in harness.corpus_files(corpus) for record in harness.read_records(file))
-    texts = (text[:1000] for r in records if len(text := r.get("text") or r.get("content") or r["code"]) >= 1000)
-    for index in range(partitions):
-        rows = (json.dumps({"text": text}) + "\n" for text in islice(texts, total_bytes // partitions // 1000))
-        (folder / f"p{index}.jsonl").write_text("".join(rows))
-    sources = {f"p{index}": {"path": f"p{index}.jsonl"} for index in range(partitions)}
-    return harness.write_config(folder, sources=sources, tokenizers={"bpe": {"vocab_size": 2000}})
+    texts = [*islice((record["text"][:1000] for record in records if len(record["text"]) >= 1000), 1000)]
+    for index in range(PARTITIONS):
+        harness.write_texts(folder / f"p{index}", texts[index::PARTITIONS])
+    sources = {f"p{index}": {"path": f"p{index}"} for index in range(PARTITIONS)}
+    harness.write_config(folder, sources=sources, tokenizers={"bpe": {"vocab_size": 2000}})
 
 
-def first_builds(config: Path, partitions: int) -> None:
-    store = config.parent / "store"
-    engine = script(ENGINE, config)
-    shutil.rmtree(store)
-    harness.print_row(f"First build, {partitions} partitions", engine, harness.data_assets(config, "build").seconds, "")
+def first_builds(config: Path) -> None:
+    alone = engine(config)
+    shutil.rmtree(config.parent / "store")
+    harness.print_row(f"First build, {PARTITIONS} partitions", alone, harness.data_assets(config, "build").seconds, "")
 
 
 def one_partition(config: Path) -> None:
-    source, seconds = config.parent / "p0.jsonl", []
+    source, seconds = config.parent / "p0/0.jsonl", []
     for way in (
-        lambda: script(ENGINE, config, "p0"),
+        lambda: engine(config, "p0"),
         lambda: harness.data_assets(config, "build", "--partition", "p0").seconds,
-        lambda: script(RUN, config, "p0"),
+        lambda: materialize(config, partitions=["p0"]),
     ):
         source.write_text(source.read_text() + json.dumps({"text": f"Edit {len(seconds)}"}) + "\n")
         seconds.append(way())
     harness.print_row("One edited partition, every asset", *seconds)
-    fresh = script(ENGINE, config, "p0"), harness.data_assets(config, "build").seconds, script(RUN, config, "p0")
+    fresh = engine(config), harness.data_assets(config, "build").seconds, materialize(config)
     harness.print_row("Nothing to do", *fresh)
 
 
-def recording(config: Path) -> tuple[float, int]:
-    """Seconds to record a finished build in a new instance, plots included, and the number of materializations."""
-    project = open_project(config)
-    with Build(project, make_plan(project, project.nodes())) as build:
-        outcomes = list(build)
-    shutil.rmtree(project.store.dagster_home)
-    return harness.timed(lambda: record_build(project, outcomes))[0], len(outcomes)
-
-
 def sensor_tick(files: int) -> None:
+    import dagster as dg
+
+    from data_assets.graph import open_project
+    from data_assets.orchestration import build_definitions
+    from data_assets.orchestration.recording import open_instance
+
+    harness.print_header([f"A sensor's tick on {files:,} files", "Seconds", "`find` with stat"])
     with harness.project(sources={"repo": {"path": "repo", "files": "**/*.txt"}}) as config:
         for index in range(files):
             if index % 500 == 0:
@@ -94,27 +89,20 @@ def sensor_tick(files: int) -> None:
         with open_instance(open_project(config)) as instance:
             for label in ("none changed", "one changed"):
                 seconds, _ = harness.timed(lambda: sensor(dg.build_sensor_context(instance=instance)))
-                harness.print_row(f"Sensor tick, {files:,} files, {label}", seconds, f"`find` with stat: {floor:.2f}")
+                harness.print_row(label, seconds, floor)
                 (folder / f"{files - 1}.txt").write_text("Changed")
 
 
 def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--partitions", type=int, nargs="*", default=[7], help="try 200 too; it takes minutes")
-    parser.add_argument("--files", type=int, default=100_000)
-    arguments = parser.parse_args()
-    for partitions in arguments.partitions:
-        with harness.project() as config:
-            write_partitions(config.parent, arguments.corpus, partitions, max(1_000_000, 10_000 * partitions))
-            harness.print_header(["Whole process, seconds", "Bare engine", "`build`", "A run of the UI"])
-            first_builds(config, partitions)
-            one_partition(config)
-            harness.print_header(["Part", "Seconds", "Beside"])
-            harness.print_row("Importing Dagster", harness.run(sys.executable, "-c", "import dagster").seconds, "")
-            seconds, count = recording(config)
-            harness.print_row(f"Making an instance and recording {count:,} materializations", seconds, "")
-    if arguments.files:
-        sensor_tick(arguments.files)
+    parser = harness.parser(__doc__, large=False)
+    parser.add_argument("--files", type=int, default=100_000, help="that the sensor watches")
+    options = parser.parse_args()
+    with harness.project() as config:
+        write_partitions(config.parent, options.corpus)
+        harness.print_header(["Whole process, seconds", "The engine alone", "`build`", "A run of the UI"])
+        first_builds(config)
+        one_partition(config)
+    sensor_tick(options.files)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@
 
 import json
 import os
-import time
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks import harness
-from benchmarks.harness import print_header, print_row
-from data_assets.engine.build import Build
-from data_assets.engine.plan import make_plan
-from data_assets.engine.workers import Workers
+from benchmarks.harness import build, print_header, print_row
 from data_assets.engine.workers.local import LocalWorkers
 from data_assets.graph import open_project
-from data_assets.store.manifests import Manifest
 
 NGRAM = {"sample_mb": 64}
 RULES: list[dict[str, Any]] = [
@@ -32,16 +27,6 @@ RULES: list[dict[str, Any]] = [
 ]
 
 
-def build(config: Path, asset: str, workers: Workers | None = None) -> tuple[float, list[Manifest]]:
-    """Seconds for the engine, with hashing, syncing and checks; and the asset's manifests."""
-    project, started = open_project(config), time.perf_counter()
-    with Build(project, make_plan(project, project.nodes([asset])), workers=workers) as running:
-        states = {outcome.node: outcome.state for outcome in running}
-    if failed := [state.reason for state in states.values() if state.condition != "fresh"]:
-        raise RuntimeError(failed[0])
-    return time.perf_counter() - started, [state.manifest for node, state in states.items() if node.asset == asset]
-
-
 def stages(corpus: Path, rules: list[dict[str, Any]]) -> None:
     sections = {"sources": harness.corpus_sources(corpus), "entropy": NGRAM}
     with harness.project(**sections) as config:
@@ -49,7 +34,7 @@ def stages(corpus: Path, rules: list[dict[str, Any]]) -> None:
         print_header([f"File to file, {megabytes:,.0f} MB", "Seconds", "MB/s", "Target"])
         with closing(LocalWorkers(None, 0)) as workers:
             for asset, target in {"entropy_model": "", "patcher": "", "entropies": 200, "patches": 250}.items():
-                seconds, _ = build(config, asset, workers)
+                seconds, _ = build(config, asset, workers=workers)
                 print_row(f"{asset}, on one build's workers", seconds, megabytes / seconds if target else "", target)
         harness.write_config(config.parent, **sections, patches={"target_size": 5})
         build(config, "patcher")
@@ -83,12 +68,12 @@ def rescoring(corpus: Path) -> None:
             store, seconds = open_project(config).store, []
             for threshold in (2.2, 2.3, 2.4):
                 harness.write_config(config.parent, sources=sources, entropy=entropy, patches={"threshold": threshold})
-                shards = build(config, "byte_shards", workers)[1]
-                build(config, "patcher", workers)
+                shards = build(config, "byte_shards", workers=workers)[1]
+                build(config, "patcher", workers=workers)
                 if threshold == 2.4:
-                    read = build(config, "entropies", workers)[1] if stored else shards
+                    read = build(config, "entropies", workers=workers)[1] if stored else shards
                     evict([store.objects.path(file) for manifest in read for file in manifest.files])
-                seconds.append(build(config, "patches", workers)[0])
+                seconds.append(build(config, "patches", workers=workers)[0])
             kept = [m for asset in ["byte_shards", *["entropies"] * stored, "patches"] for m in build(config, asset)[1]]
             print_row(stored, *seconds, sum(file.size for manifest in kept for file in manifest.files) / 1e6)
 

@@ -1,7 +1,5 @@
 """The parts of `benchmarks.entropy` that run in memory: the n-gram model and patching."""
 
-import io
-import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 from benchmarks.gpu_check import Entropies
-from benchmarks.harness import print_header, print_row, timed
+from benchmarks.harness import print_header, print_row, texts_of, timed
 from data_assets.entropy.incremental import IncrementalPatcher
 from data_assets.entropy.lookup import LookupTable
 from data_assets.entropy.ngram import NgramModel, fit_ngram
@@ -24,12 +21,9 @@ from data_assets.slicing import row_ranges
 
 
 def read_documents(corpus: Path) -> list[bytes]:
-    """Every document of the `.jsonl.zst` files below a folder, shuffled."""
-    documents = []
-    for file in sorted(corpus.rglob("*.jsonl.zst")):
-        with io.BufferedReader(pa.input_stream(file), 1 << 20) as lines:
-            documents += [row.get("text", row.get("content")).encode() for row in map(json.loads, lines)]
-    return [documents[index] for index in np.random.default_rng(0).permutation(len(documents))]
+    """Its python and prose, shuffled."""
+    texts = texts_of(corpus / "python", corpus / "prose")
+    return [texts[index].encode() for index in np.random.default_rng(0).permutation(len(texts))]
 
 
 def first_megabytes(documents: list[bytes], megabytes: float) -> Column:
@@ -47,7 +41,7 @@ def quality(fitted: Column, documents: list[bytes]) -> NgramModel:
     seconds, (model, table) = timed(lambda: (model := fit_ngram(*fitted), LookupTable(model.stored())))
     rule = calibrated(unseen, table.entropies(*unseen))
     sizes = [mean_size(rule, [Scored(column, table.entropies(*column), 1)]) for column in (fitted, unseen)]
-    print_header(["n-gram model on 64 MB of python and prose", "Measured", "Target"])
+    print_header([f"n-gram model on {len(fitted[0]) / 1e6:.0f} MB of python and prose", "Measured", "Target"])
     print_row("Seconds to fit", seconds, "")
     print_row("Held-out bits per byte", model.bits_per_byte(*unseen), "1.9 or less")
     print_row("Mean patch size, fitted against unseen", f"{sizes[0] / sizes[1] - 1:+.1%}", "within 5%")
@@ -99,8 +93,7 @@ def kernels(model: NgramModel, documents: list[bytes]) -> None:
 
 
 def read_samples(corpus: Path) -> tuple[Column, list[bytes]]:
-    """64 MB of python and prose to fit on, and the rest."""
-    documents = read_documents(corpus / "python") + read_documents(corpus / "prose")
-    documents = [documents[index] for index in np.random.default_rng(0).permutation(len(documents))]
-    fitted = first_megabytes(documents, 64)
+    """64 MB of python and prose to fit on, or nine tenths if that is less, and the rest."""
+    documents = read_documents(corpus)
+    fitted = first_megabytes(documents, min(64, 0.9 * sum(map(len, documents)) / 1e6))
     return fitted, documents[len(fitted[1]) :]

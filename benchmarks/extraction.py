@@ -6,20 +6,13 @@ Each row has `url`, `html` and `article`, such as the pages of Scrapinghub's art
 benchmark's: shingles of four words, with precision and recall averaged over pages.
 """
 
-import json
 import re
-import sys
 import time
 from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
-import zstandard
-
-
-def read_pages(path: Path) -> list[dict[str, str]]:
-    with zstandard.open(path, "rt", encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines]
+from benchmarks.harness import bare_parser, print_header, print_row, read_records
 
 
 def shingles(text: str) -> Counter[tuple[str, ...]]:
@@ -38,7 +31,10 @@ def scores(found: list[str], articles: list[str]) -> tuple[float, float, float]:
 def main() -> None:
     from data_assets.curation.builtin.extraction import ExtractHtml
 
-    pages = read_pages(Path(sys.argv[1]))
+    parser = bare_parser(__doc__)
+    parser.add_argument("pages", type=Path)
+    pages = list(read_records(parser.parse_args().pages))
+    print_header([f"{len(pages)} pages", "Precision", "Recall", "F1", "Dropped", "MB of HTML a CPU second"])
     megabytes = sum(len(page["html"].encode()) for page in pages) / 1e6
     for method in ("resiliparse", "trafilatura"):
         extract, seconds = ExtractHtml(method), []
@@ -46,11 +42,8 @@ def main() -> None:
             start = time.process_time()
             found = [extract(page["html"]) or "" for page in pages]
             seconds.append(time.process_time() - start)
-        precision, recall, f1 = scores(found, [page["article"] for page in pages])
-        print(
-            f"{method}: F1 {f1:.3f}, precision {precision:.3f}, recall {recall:.3f}, {found.count('')} of "
-            f"{len(pages)} pages dropped, {megabytes / min(seconds):.0f} MB of HTML a CPU second"
-        )
+        cells = (f"{score:.3f}" for score in scores(found, [page["article"] for page in pages]))
+        print_row(method, *cells, found.count(""), round(megabytes / min(seconds)))
 
 
 if __name__ == "__main__":

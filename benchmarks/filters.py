@@ -2,10 +2,8 @@
 
 A source is a folder of HTML files, or a JSON Lines file (plain or compressed) whose records have `text` or `html`. Each
 gives a random sample, and an equal share of the text. trafilatura takes the text from HTML, outside the timing.
-The peer is a Python that has `datatrove[processing]`, `spacy` and `trafilatura`.
 """
 
-import argparse
 import json
 import random
 import subprocess
@@ -16,7 +14,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from benchmarks.harness import print_header, print_row, read_records
+from benchmarks import peers
+from benchmarks.harness import bare_parser, print_header, print_row, read_records
 from data_assets.curation.builtin.c4 import c4
 from data_assets.curation.builtin.fineweb import fineweb
 from data_assets.curation.builtin.gopher import gopher
@@ -78,13 +77,12 @@ def report(title: str, texts: list[str], peer: dict[str, tuple[float, list[str |
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("peer", help="the Python of datatrove's environment")
+    parser = bare_parser(__doc__)
     parser.add_argument("sources", type=Path, nargs="+")
     parser.add_argument("--megabytes", type=float, default=4, help="of text in all (default: 4)")
     options = parser.parse_args()
     share = str(int(options.megabytes * 1e6 / len(options.sources)))
-    command = [options.peer, "-I", Path(__file__).with_name("filters_peer.py"), share, json.dumps(RUNS)]
+    command = [*peers.datatrove_command("filters"), share, json.dumps(RUNS)]
     every_text, totals = [], {name: (0.0, []) for name in RUNS}
     for source in options.sources:
         output = subprocess.run(command, input=sample(source), stdout=subprocess.PIPE, text=True, check=True).stdout

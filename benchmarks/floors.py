@@ -84,7 +84,7 @@ def selection(plan: Plan, path: str, out: Path) -> None:
 
 @for_each("documents")
 def near_dedup(plan: Plan, path: str, out: Path) -> None:
-    """Read the text. `curation` runs the peer, which is too slow for every input."""
+    """Read the text. `curation_dedup` runs the peer, which is too slow for every input."""
     _read(path)
 
 

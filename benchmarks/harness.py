@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import psutil
@@ -20,14 +20,23 @@ import pyarrow as pa
 
 from data_assets.machine import silence_telemetry
 
+if TYPE_CHECKING:
+    from data_assets.engine.workers import Workers
+    from data_assets.store.manifests import Manifest
+
 Result = TypeVar("Result")
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def bare_parser(description: str | None) -> argparse.ArgumentParser:
     silence_telemetry()
-    result = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    return argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+
+def parser(description: str | None, *, large: bool = True) -> argparse.ArgumentParser:
+    result = bare_parser(description)
     result.add_argument("corpus", type=_absolute)
-    result.add_argument("--large", type=_absolute, help="ten times the corpus, from benchmarks.scale_corpus")
+    if large:
+        result.add_argument("--large", type=_absolute, help="ten times the corpus, from benchmarks.scale_corpus")
     return result
 
 
@@ -44,6 +53,17 @@ def read_records(file: Path) -> Iterator[dict[str, Any]]:
         yield from map(msgspec.json.decode, lines)
 
 
+def texts_of(*folders: Path) -> list[str]:
+    return [record["text"] for folder in folders for file in corpus_files(folder) for record in read_records(file)]
+
+
+def write_texts(folder: Path, texts: Sequence[str], files: int = 1) -> None:
+    folder.mkdir(parents=True)
+    for number in range(files):
+        own = texts[number * len(texts) // files : (number + 1) * len(texts) // files]
+        (folder / f"{number}.jsonl").write_bytes(msgspec.json.Encoder().encode_lines({"text": text} for text in own))
+
+
 def corpus_sources(corpus: Path) -> dict[str, dict[str, Any]]:
     return {path.name: {"path": str(path), "language": path.name} for path in sorted(corpus.iterdir()) if path.is_dir()}
 
@@ -52,6 +72,10 @@ def write_config(folder: Path, **sections: Any) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "data_assets.yaml").write_text(json.dumps(sections))
     return folder / "data_assets.yaml"
+
+
+def update_config(config: Path, **sections: Any) -> None:
+    write_config(config.parent, **json.loads(config.read_text()) | sections)
 
 
 @contextmanager
@@ -89,6 +113,37 @@ def run(*command: str | Path) -> Run:
 
 def data_assets(config: Path, *arguments: str) -> Run:
     return run(sys.executable, "-m", "data_assets", *arguments, "-c", config)
+
+
+def floor(name: str, plan: dict[str, Any]) -> float:
+    """The seconds of one of `benchmarks.floors`, as a whole process."""
+    with tempfile.TemporaryDirectory() as out:
+        (file := Path(out, "plan.json")).write_text(json.dumps(plan | {"out": out}))
+        return run(sys.executable, "-m", "benchmarks.floors", name, file).seconds
+
+
+def build(
+    config: Path, *assets: str, partitions: Sequence[str] = (), workers: "Workers | None" = None
+) -> tuple[float, list["Manifest"]]:
+    """The engine alone, in this process: its seconds, with hashing, syncing and checks, and the assets' manifests."""
+    from data_assets.engine.build import Build
+    from data_assets.engine.plan import make_plan
+    from data_assets.graph import open_project
+
+    started, opened = time.perf_counter(), open_project(config)
+    nodes = opened.nodes(assets, partitions)
+    with Build(opened, make_plan(opened, nodes), workers=workers) as outcomes:
+        states = {outcome.node: outcome.state for outcome in outcomes}
+    if failed := [f"{node}: {state.reason}" for node, state in states.items() if state.condition != "fresh"]:
+        raise RuntimeError(failed[0])
+    return time.perf_counter() - started, [states[node].manifest for node in nodes]
+
+
+def ask(config: Path, query: str) -> list[Any]:
+    """The answer's first column."""
+    from data_assets import open_store
+
+    return open_store(config).sql(query).column(0).to_pylist()
 
 
 def text_bytes(config: Path) -> int:

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """Build a real benchmark corpus (about 500 MB of code and prose) from Debian 12 packages.
 
-    python -m benchmarks.make_corpus OUT_DIR        # needs `apt-get update` once, and `zstandard`
+    python -m benchmarks.make_corpus OUT_DIR        # needs `apt-get update` once
 
 Writes OUT_DIR/<partition>/part-NNN.jsonl.zst with the fields id, text and meta.
 The texts belong to their authors: use them for measuring, and commit none of them.
@@ -49,19 +48,23 @@ def files(root: Path, endings: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
             yield str(path.relative_to(root)), gzip.decompress(data) if path.suffix == ".gz" else data
 
 
+def package_files(package: str, endings: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
+    with tempfile.TemporaryDirectory() as tmp:
+        subprocess.run(["apt-get", "download", "-qq", package], cwd=tmp, check=True, capture_output=True)
+        subprocess.run(["dpkg", "-x", str(next(Path(tmp).glob("*.deb"))), f"{tmp}/x"], check=True)
+        yield from files(Path(tmp, "x"), endings)
+
+
 def documents(packages: list[str], endings: tuple[str, ...]) -> Iterator[dict[str, object]]:
     for package in packages:
-        with tempfile.TemporaryDirectory() as tmp:
-            subprocess.run(["apt-get", "download", "-qq", package], cwd=tmp, check=True, capture_output=True)
-            subprocess.run(["dpkg", "-x", str(next(Path(tmp).glob("*.deb"))), f"{tmp}/x"], check=True)
-            for name, data in files(Path(tmp, "x"), endings):
-                try:
-                    text = data.decode()
-                except UnicodeDecodeError:
-                    continue
-                if name.endswith(".html"):
-                    text = re.sub(r"\s*\n\s*", "\n", html.unescape(re.sub(r"<[^>]+>", "", text))).strip()
-                yield {"id": f"{package}/{name}", "text": text, "meta": {"package": package}}
+        for name, data in package_files(package, endings):
+            try:
+                text = data.decode()
+            except UnicodeDecodeError:
+                continue
+            if name.endswith(".html"):
+                text = re.sub(r"\s*\n\s*", "\n", html.unescape(re.sub(r"<[^>]+>", "", text))).strip()
+            yield {"id": f"{package}/{name}", "text": text, "meta": {"package": package}}
 
 
 def build(out: Path, partitions: dict[str, tuple[list[str], tuple[str, ...]]]) -> None:

@@ -7,18 +7,15 @@ half are Debian's HTML manuals. Both repeat as the size needs, under new URLs, s
 The pages belong to their authors: use them for measuring, and commit none of them.
 """
 
-import argparse
 import gzip
 import random
-import subprocess
-import tempfile
 import uuid
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from benchmarks.extraction import read_pages
-from benchmarks.make_corpus import files
+from benchmarks.harness import bare_parser, read_records
+from benchmarks.make_corpus import package_files
 
 MANUALS = ["python3.11-doc", "postgresql-doc-15", "debian-handbook", "linux-doc-6.1"]
 PAGE_BYTES = 1 << 20  # Common Crawl long cut pages at this size.
@@ -28,12 +25,9 @@ Page = tuple[str, bytes]
 
 def manuals() -> Iterator[Page]:
     for package in MANUALS:
-        with tempfile.TemporaryDirectory() as tmp:
-            subprocess.run(["apt-get", "download", "-qq", package], cwd=tmp, check=True, capture_output=True)
-            subprocess.run(["dpkg", "-x", str(next(Path(tmp).glob("*.deb"))), f"{tmp}/x"], check=True)
-            for name, html in files(Path(tmp, "x"), (".html",)):
-                if len(html) <= PAGE_BYTES:
-                    yield f"https://{package}.example/{name}", html
+        for name, html in package_files(package, (".html",)):
+            if len(html) <= PAGE_BYTES:
+                yield f"https://{package}.example/{name}", html
 
 
 def repeated(pages: list[Page], chance: random.Random) -> Iterator[Page]:
@@ -69,14 +63,14 @@ def capture(chance: random.Random, url: str, html: bytes) -> bytes:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = bare_parser(__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("pages", type=Path)
     parser.add_argument("--mb", type=float, default=1000, help="of HTML, in all")
     parser.add_argument("--files", type=int, default=16)
     options = parser.parse_args()
     chance = random.Random(0)
-    web = [(page["url"], page["html"].encode()) for page in read_pages(options.pages)]
+    web = [(page["url"], page["html"].encode()) for page in read_records(options.pages)]
     kinds, sizes, pages = [repeated(web, chance), repeated(list(manuals()), chance)], [0, 0], 0
     options.out.mkdir(parents=True, exist_ok=True)
     for number in range(options.files):

@@ -1,21 +1,19 @@
 """Every feature through every interface, on every input, beside its floor or its fastest peer.
 
-    python -m benchmarks.matrix CORPUS [--large CORPUS10] [--inputs NAME ...] [--no-dagster]
+    python -m benchmarks.matrix CORPUS [--large CORPUS10] [--inputs NAME ...] [--features NAME ...] [--no-dagster]
 
 A build of one asset is timed as a whole process whose inputs stand ready: `build --select`, and the run that Dagster
 launches to materialize all of the asset's partitions. `floors` and `readers` say what each feature is compared with.
+The features `commands`, `exports` and `python` each stand for several rows.
 """
 
 import json
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks import harness, shapes
-from data_assets import open_store
+from benchmarks import dagster_runs, exports, harness, shapes
 from data_assets.graph import open_project
 from data_assets.store.refs import Node
 
@@ -24,22 +22,9 @@ SAMPLE_MB = 32
 TOKEN_ASSETS = ("chunks", "selection", "tokenizer", "shards", "structure")
 BYTE_ASSETS = ("byte_shards", "entropy_model", "patcher", "entropies", "patches")
 NEAR_DEDUP = "near dedup"
+READING = ("commands", "exports", "python")
+FEATURES = (*TOKEN_ASSETS, *BYTE_ASSETS, *READING, NEAR_DEDUP)  # The last outdates the rest.
 QUERY = "SELECT partition, count(*), sum(length) FROM shards GROUP BY ALL"
-
-_MATERIALIZE = """
-import pathlib, sys
-from dagster import AssetKey
-from data_assets.orchestration.recording import open_instance
-from data_assets.orchestration import build_definitions
-from data_assets.graph import open_project
-project = open_project(pathlib.Path(sys.argv[1]))
-(asset,) = project.assets_named(sys.argv[2:])
-ends = {"start": project.partitions[0], "end": project.partitions[-1]}
-tags = {} if project.is_fitted(asset) else {f"dagster/asset_partition_range_{end}": key for end, key in ends.items()}
-with open_instance(project) as instance:
-    job = build_definitions(project.config.file).resolve_job_def("all_assets")
-    job.execute_in_process(instance=instance, asset_selection=[AssetKey(asset.replace("/", "_"))], tags=tags)
-"""
 
 
 class Timing(NamedTuple):
@@ -69,22 +54,28 @@ def floor(name: str, config: Path, **more: Any) -> float:
     }
     if tokenizer := project.store.current(Node("tokenizer/t")):
         more["vocab_size"] = tokenizer.report["vocab_size"]
-    with tempfile.TemporaryDirectory() as out:
-        (plan := Path(out, "plan.json")).write_text(json.dumps(files | more | {"out": out}))
-        return harness.run(sys.executable, "-m", "benchmarks.floors", name, plan).seconds
+    return harness.floor(name, files | more)
 
 
 def build(interface: str, config: Path, feature: str) -> float:
+    asset, project = "selection" if feature == NEAR_DEDUP else feature, open_project(config)
+    (own,) = project.assets_named([asset])
+    prepare(config, project.assets[own].upstream)
     if feature == NEAR_DEDUP:
-        harness.write_config(config.parent, **json.loads(config.read_text()), selection={"dedup": "near"})
-    asset = "selection" if feature == NEAR_DEDUP else feature
+        harness.update_config(config, selection={"dedup": "near"})
     if interface == COMMAND:
         return harness.data_assets(config, "build", "--select", asset).seconds
-    return harness.run(sys.executable, "-c", _MATERIALIZE, config, asset).seconds
+    return dagster_runs.materialize(config, [asset])
+
+
+def prepare(config: Path, assets: Collection[str]) -> None:
+    """Build those that the chosen features have not. `raw` is timed as a part of `chunks`."""
+    if selection := [word for asset in assets if asset != "raw" for word in ("--select", asset)]:
+        harness.data_assets(config, "build", *selection)
 
 
 def commands(config: Path, with_bytes: bool) -> Iterator[Timing]:
-    document = open_store(config).sql("SELECT max(id) FROM documents")[0][0].as_py()
+    document = harness.ask(config, "SELECT max(id) FROM documents")[0]
     for feature, arguments, floor_name in [
         ("status", ["status"], "stat"),
         ("build, nothing to do", ["build", *([] if with_bytes else ["--select", "structure"])], "stat"),
@@ -94,36 +85,36 @@ def commands(config: Path, with_bytes: bool) -> Iterator[Timing]:
         ("show", ["show", document], "show"),
     ]:
         yield Timing(feature, COMMAND, harness.data_assets(config, *arguments).seconds, floor(floor_name, config))
-    for name in ("megatron", "nanotron", "parquet", *["blt"] * with_bytes):
-        seconds = harness.data_assets(config, "export", name, str(out := config.parent / "export")).seconds
-        size = sum(path.stat().st_size for path in out.rglob("*"))
-        shutil.rmtree(out)
-        yield Timing(f"export {name}", COMMAND, seconds, floor("write", config, size=size))
 
 
-def measure(corpus: Path, pretrained: str | None, with_dagster: bool) -> Iterator[Timing]:
+def reading(config: Path, feature: str, with_bytes: bool) -> Iterator[Timing]:
+    if feature == "commands":
+        yield from commands(config, with_bytes)
+    elif feature == "exports":
+        for name in ("megatron", "nanotron", "parquet", *["blt"] * with_bytes):
+            done = exports.export(config, name)
+            yield Timing(f"export {name}", COMMAND, done.seconds, done.floor)
+    else:
+        run = harness.run(sys.executable, "-m", "benchmarks.readers", config, QUERY, *["--bytes"] * with_bytes)
+        yield from (Timing(name, PYTHON, *seconds) for name, seconds in json.loads(run.output).items())
+
+
+def measure(corpus: Path, pretrained: str | None, chosen: Collection[str], with_dagster: bool) -> Iterator[Timing]:
     """A pretrained tokenizer changes only what is made of tokens, so only that is timed with one."""
-    assets = TOKEN_ASSETS + (() if pretrained else BYTE_ASSETS)
-    last, floors = () if pretrained else (NEAR_DEDUP,), {}
+    assets, floors = TOKEN_ASSETS + (() if pretrained else BYTE_ASSETS), {}
     with harness.project(**settings(corpus, pretrained)) as config:
-        for feature in (*assets, *last):
-            if feature == NEAR_DEDUP:  # It outdates the rest, so all that reads the store comes first.
-                yield from reading(config, with_bytes=True)
+        for feature in filter(chosen.__contains__, (*assets, *READING) if pretrained else FEATURES):
+            if feature in READING:
+                prepare(config, assets)
+                yield from reading(config, feature, not pretrained)
+                continue
             seconds = build(COMMAND, config, feature)
             name = "import_tokenizer" if pretrained and feature == "tokenizer" else feature.replace(" ", "_")
             floors[feature] = floor(name, config, sample_mb=SAMPLE_MB, pretrained=pretrained)
             yield Timing(feature, COMMAND, seconds, floors[feature])
-        if pretrained:
-            yield from reading(config, with_bytes=False)
     with harness.project(**settings(corpus, pretrained)) as config:
         for feature in floors if with_dagster else ():
             yield Timing(feature, DAGSTER, build(DAGSTER, config, feature), floors[feature])
-
-
-def reading(config: Path, *, with_bytes: bool) -> Iterator[Timing]:
-    yield from commands(config, with_bytes)
-    found = harness.run(sys.executable, "-m", "benchmarks.readers", config, QUERY, *["--bytes"] * with_bytes).output
-    yield from (Timing(feature, PYTHON, *seconds) for feature, seconds in json.loads(found).items())
 
 
 def print_table(results: dict[str, list[Timing]]) -> None:
@@ -145,11 +136,12 @@ def _cell(timing: Timing) -> str:
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--inputs", nargs="+", choices=shapes.NAMES, default=shapes.NAMES)
+    parser.add_argument("--features", nargs="+", choices=FEATURES, default=FEATURES)
     parser.add_argument("--no-dagster", action="store_true")
     options = parser.parse_args()
     results: dict[str, list[Timing]] = {}
     for name, corpus, pretrained in shapes.inputs(options.corpus, options.large, options.inputs):
-        for timing in measure(corpus, pretrained, not options.no_dagster):
+        for timing in measure(corpus, pretrained, options.features, not options.no_dagster):
             print(f"{name}: {timing.feature}, {timing.interface}: {_cell(timing)}", file=sys.stderr)
             results.setdefault(name, []).append(timing)
     print_table(results)

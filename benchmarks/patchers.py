@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,16 +19,10 @@ from numpy.typing import NDArray
 from benchmarks import harness
 from benchmarks.harness import print_header, print_row
 from data_assets import open_store
-from data_assets.engine.build import Build
-from data_assets.engine.plan import make_plan
 from data_assets.engine.workers.local import LocalWorkers
 from data_assets.entropy.rules import PatchRule, Scored, calibrate, patch_lengths
 from data_assets.entropy.tokens import column_of
-from data_assets.graph import open_project
 from data_assets.loading.reader import StoreReader
-
-if TYPE_CHECKING:
-    from data_assets.store.manifests import Manifest
 
 MEAN_SIZE = 6  # `static` needs a whole number, and `space` can be brought down to this by `max_patch_length`.
 SEEDS = (0, 1, 2)
@@ -59,7 +53,7 @@ SIZES = {
 def divide(corpus: Path, size: Size) -> dict[str, list[bytes]]:
     from benchmarks.entropy_models import read_documents
 
-    documents = read_documents(corpus / "python") + read_documents(corpus / "prose")
+    documents = read_documents(corpus)
     rng = np.random.default_rng(0)
     documents, parts = sorted(set(documents)), {}
     rng.shuffle(documents)  # type: ignore[arg-type]
@@ -74,16 +68,6 @@ def divide(corpus: Path, size: Size) -> dict[str, list[bytes]]:
     return parts | {"fit": documents}
 
 
-def build(config: Path, asset: str, partitions: list[str]) -> list["Manifest"]:
-    project = open_project(config)
-    plan = make_plan(project, project.nodes([asset], partitions))
-    with closing(LocalWorkers(1, None)) as workers, Build(project, plan, workers=workers) as running:
-        states = [outcome.state for outcome in running]
-    if failed := [state.reason for state in states if state.condition != "fresh"]:
-        raise RuntimeError(failed[0])
-    return [state.manifest for state in states]
-
-
 def cuttings(folder: Path, parts: dict[str, list[bytes]], size: Size) -> Iterator[tuple[str, bool, StoreReader]]:
     """Each patcher's name, whether to train on it, and the store as it has cut it."""
     for name, documents in parts.items():
@@ -92,7 +76,8 @@ def cuttings(folder: Path, parts: dict[str, list[bytes]], size: Size) -> Iterato
 
     def built(asset: str, **sections: Any) -> StoreReader:
         config = harness.write_config(folder, sources=sources, **sections)
-        build(config, asset, _READ)
+        with closing(LocalWorkers(1, None)) as workers:
+            harness.build(config, asset, partitions=_READ, workers=workers)
         return open_store(folder / "store")
 
     def by_entropy(model: dict[str, Any], **rule: Any) -> StoreReader:
@@ -147,7 +132,7 @@ def train(store: StoreReader, size: Size, seed: int) -> float:
 
 
 def main() -> None:
-    parser = harness.parser(__doc__)
+    parser = harness.parser(__doc__, large=False)
     parser.add_argument("--size", choices=SIZES, default="cpu")
     parser.add_argument("--no-training", action="store_true", help="give only the share of loss on first bytes")
     arguments = parser.parse_args()

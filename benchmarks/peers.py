@@ -1,4 +1,4 @@
-"""Other ways from jsonl.zst to token files, each a process of its own.
+"""Where `make peers` puts them, and other ways from jsonl.zst to token files, each a process of its own.
 
 python -m benchmarks.peers {datatrove,datatrove_lean,tokens,outputs} CORPUS TOKENIZER_FOLDER OUT_DIR
 """
@@ -18,6 +18,13 @@ from data_assets.machine import ONE_THREAD, usable_cores
 FOLDER = Path(__file__).parents[1] / ".peers"  # `make peers` fills it.
 BATCH_BYTES = 2 << 20
 _CHUNK_BATCHES = 32
+
+
+def datatrove_command(script: str) -> list[str | Path]:
+    """Runs one of `datatrove_scripts` in datatrove's own environment, where this package cannot be imported."""
+    if not (environment := FOLDER / "datatrove-env").joinpath(".installed").exists():
+        sys.exit("datatrove's environment is missing. Run `make peers`.")
+    return [environment / "bin/python", "-I", Path(__file__).with_name("datatrove_scripts") / f"{script}.py"]
 
 
 def datatrove(batch_size: int, corpus: Path, tokenizer: Path, out: Path) -> None:

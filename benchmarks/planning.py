@@ -1,10 +1,9 @@
-"""Planning and publishing one partition of 100,000 chunks, about 6 TB of text.
+"""Planning and publishing one partition of 100,000 files and as many chunks, about 3 TB of text.
 
 The store is synthetic: a stand-in for the workers answers each job at once with a receipt and an empty file, so what
 is timed is the build's own process.
 """
 
-import argparse
 import resource
 import time
 from concurrent.futures import Future
@@ -25,7 +24,7 @@ from data_assets.store.objects import File
 from data_assets.store.receipts import Receipt
 
 _ROLES = {"chunks": ["documents"], "shards/bpe": ["shards", "token_samples"], "tokenizer/bpe": ["tokenizer"]}
-_COUNTS = {"documents": 8000, "bytes": 64_000_000, "tokens": 16_000_000}
+_COUNTS = {"documents": 4000, "bytes": 32_000_000, "tokens": 8_000_000}
 _REPORT = {"summary": "", "vocab_size": 32768, "bytes_per_token": 4.0}
 _REPORT |= dict.fromkeys(["bos_id", "eos_id", "pad_id", "unk_id"])
 
@@ -43,7 +42,7 @@ class InstantWorkers:
         for path in map(self.store.objects.path, files.values()):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
-        counts = _COUNTS | {f"{name}:train": count for name, count in _COUNTS.items()} | {"rows": 8000}
+        counts = _COUNTS | {f"{name}:train": count for name, count in _COUNTS.items()} | {"rows": 4000}
         parts = [
             Part(
                 files,
@@ -64,7 +63,7 @@ class InstantWorkers:
 def build(config: Path, files: int) -> dict[str, float]:
     """Seconds for planning and for each asset, less those spent in the stand-in."""
     project = open_project(config)
-    sources = [SourceFile(f"part-{number:06}.jsonl", 64_000_000, digest(number)) for number in range(files)]
+    sources = [SourceFile(f"part-{number:06}.jsonl", 32_000_000, digest(number)) for number in range(files)]
     raw, workers = project.assets["raw"], InstantWorkers(project.store)
     with (
         mock.patch.object(raw, "build", lambda _: Output([], {"location": "", "splits": ["train"]}, sources)),
@@ -81,7 +80,7 @@ def build(config: Path, files: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.bare_parser(__doc__)
     parser.add_argument("--chunks", type=int, default=100_000)
     chunks = parser.parse_args().chunks
     harness.print_header(["raw to shards", "planning, s", "dispatching and publishing, s", "peak GB so far"])

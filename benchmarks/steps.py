@@ -1,12 +1,10 @@
 """FineWeb's recipe from WARC files to the selection, beside datatrove; and what the steps' mechanism costs.
 
-    python -m benchmarks.steps CRAWL_DIR --domains FILE [--peer PYTHON --language-model lid.176.ftz]
+    python -m benchmarks.steps CRAWL_DIR [--no-datatrove]
 
-`benchmarks.make_crawl` writes a crawl, and `benchmarks/fineweb_peer.py` says what the peer's environment needs.
+`benchmarks.make_crawl` writes a crawl. Both sides load a block list of made-up domains, which drops no page.
 """
 
-import argparse
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -14,10 +12,12 @@ from typing import Any
 
 import yaml
 
-from benchmarks.harness import data_assets, print_header, print_row, project, run, write_config
-from data_assets.machine import silence_telemetry, usable_cores
+from benchmarks import peers
+from benchmarks.harness import ask, bare_parser, data_assets, print_header, print_row, project, run, write_config
+from data_assets.machine import usable_cores
 
 HERE = Path(__file__).parent
+BLOCKED_DOMAINS = 100_000
 FUNCTIONS = "def same(text):\n    return text\n\n\ndef longer(text):\n    return text + ' '\n"
 BARE_LOOP = """
 import multiprocessing, sys
@@ -40,10 +40,6 @@ def recipe(crawl: Path, domains: Path, **extraction: str) -> dict[str, Any]:
     config["steps"] = {"blocked": {"filter": "url", "with": {"domains": str(domains)}}} | config["steps"]
     config["steps"]["page"]["with"] = extraction
     return config
-
-
-def kept(config: Path) -> int:
-    return int(json.loads(data_assets(config, "sql", "--json", "SELECT count(*) AS n FROM kept").output)[0]["n"])
 
 
 def mechanism(config: Path, sections: dict[str, Any]) -> None:
@@ -69,34 +65,37 @@ def mechanism(config: Path, sections: dict[str, Any]) -> None:
         print_row(title, seconds, seconds / bare)
 
 
-def main() -> None:
-    silence_telemetry()
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("crawl", type=Path)
-    parser.add_argument("--domains", type=Path, required=True, help="a block list")
-    parser.add_argument("--peer", type=Path)
-    parser.add_argument("--language-model", type=Path, help="the peer's")
-    options = parser.parse_args()
-    crawl, domains = options.crawl.absolute(), options.domains.absolute()
+def compare(crawl: Path, domains: Path, out: Path | None) -> None:
+    """`out` is datatrove's folder, if it is to run."""
     files, rows = sorted(crawl.glob("*.warc.gz")), []
     variants = {"the first file alone": recipe(files[0], domains), "default": recipe(crawl, domains)}
-    variants |= {"trafilatura": recipe(crawl, domains, method="trafilatura")} if options.peer else {}
+    variants |= {"trafilatura": recipe(crawl, domains, method="trafilatura")} if out else {}
+    peer = out and run(*peers.datatrove_command("fineweb"), crawl, out, domains, str(usable_cores()))
     for title, sections in variants.items():
         with project(**sections) as config:
-            rows.append((title, data_assets(config, "build", "--select", "selection"), kept(config)))
+            done = data_assets(config, "build", "--select", "selection")
+            rows.append((title, done, ask(config, "SELECT count(*) FROM kept")[0]))
             if title == "default":
                 mechanism(config, sections)
-    print_header([f"{len(files)} files", "Seconds", "Peak GB", "Documents kept"])
-    for title, done, count in rows:
-        print_row(title, done.seconds, done.peak_bytes / 1e9, count)
-    if options.peer:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [options.peer, HERE / "fineweb_peer.py", crawl, f"{folder}/out", "--minhash"]
-            command += ["--language-model", options.language_model, "--domains", domains]
-            peer = run(*command, "--tasks", str(usable_cores()))
-        print_row("datatrove", peer.seconds, peer.peak_bytes / 1e9, json.loads(peer.output.splitlines()[-1])["kept"])
-        for title, done, _ in rows[1:]:
-            print(f"{title}: {peer.seconds / done.seconds:.1f} times datatrove's speed")
+    print_header([f"{len(files)} files", "Seconds", "Times datatrove's speed", "Peak GB", "Documents kept"])
+    for number, (title, done, count) in enumerate(rows):
+        print_row(
+            title, done.seconds, peer.seconds / done.seconds if peer and number else "", done.peak_bytes / 1e9, count
+        )
+    if peer:
+        print_row("datatrove", peer.seconds, "", peer.peak_bytes / 1e9, int(peer.output.split()[-1]))
+
+
+def main() -> None:
+    parser = bare_parser(__doc__)
+    parser.add_argument("crawl", type=Path)
+    parser.add_argument("--no-datatrove", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        (domains := Path(folder, "domains.txt")).write_text(
+            "".join(f"site{n}.example\n" for n in range(BLOCKED_DOMAINS))
+        )
+        compare(options.crawl.absolute(), domains, None if options.no_datatrove else Path(folder, "datatrove"))
 
 
 if __name__ == "__main__":

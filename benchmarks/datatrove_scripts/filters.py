@@ -1,4 +1,4 @@
-"""datatrove's side of `benchmarks.filters`. It runs in the peer's environment, so it imports nothing of ours.
+"""datatrove's side of `benchmarks.filters`.
 
 It reads records as JSON Lines and takes their texts up to a number of bytes. It prints the texts and, for each run of
 filters, its CPU seconds and what it makes of each text: the text that is kept, or null.

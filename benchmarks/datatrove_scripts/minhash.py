@@ -1,6 +1,6 @@
-"""datatrove's MinHash stages, for `benchmarks.curation_dedup`. It runs in the peer's own environment.
+"""datatrove's MinHash stages, for `benchmarks.curation_dedup`.
 
-    python curation_minhash.py SOURCE OUT CORES
+    python minhash.py SOURCE OUT CORES
 
 It prints the seconds for signatures, buckets and clusters, at our settings. The stage that rewrites data is left out.
 """
