@@ -5,7 +5,7 @@ which are what a model works on. A character is described when it is first met.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64, njit, uint64
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int32]
 
-# What may hold between two characters: a span starts at the second; one starts at the first; they may begin `'ll`.
-CUT, CUT_BEFORE, CONTRACTION = 1, 2, 4
+# What may hold between two characters: a span starts at the first; one starts at the second; they may begin `'ll`.
+CUT_BEFORE, CUT, CONTRACTION = 1, 2, 1 << 9
 BREAK = -1  # The symbol that ends a word.
 AFTER_ANY, ALWAYS = 4, 5  # For `Character.reach`.
 CLASSES = 8
@@ -23,6 +23,9 @@ CLASSES = 8
 _START, _WANTED, _UNSEEN = 253, 254, 255  # In place of a class.
 _CODES = 1 << 21  # All that four bytes can spell, so that no text reads past a table.
 _PADDING = 16
+# For each byte, the places of the bits that are set, and last how many those are.
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_SET_BITS = np.column_stack([np.argsort(1 - _BITS, axis=1, kind="stable"), _BITS.sum(axis=1)]).astype(np.int32).ravel()
 _SPELLING = np.dtype([("start", "u4"), ("size", "u2"), ("reach", "u2")])
 
 
@@ -52,11 +55,11 @@ class Alphabet:
         self._learn(list(range(128)))
         # An ASCII character is a class by itself, which saves a look-up and lets a tokenizer refine `cuts`.
         classes = np.concatenate([self._classes[:128] - 128, np.arange(CLASSES)])
-        self.cuts = np.zeros((256, 256), np.uint8)
+        self.cuts = np.zeros((256, 256), np.uint16, order="F")
         self.cuts[: len(classes), : len(classes)] = cuts[np.ix_(classes, classes)]
         self.cuts[_START] = CUT
         # More cuts before a character that is not ASCII, by its first byte and the byte before.
-        self.byte_cuts = np.zeros((256, 256), np.uint8)
+        self.byte_cuts = np.zeros((256, 256), np.uint8, order="F")
 
     def _learn(self, codes: list[int]) -> None:
         described = [self._describe(chr(code)) for code in codes]
@@ -73,7 +76,8 @@ class Alphabet:
     def split(self, data: Bytes, edges: Ints) -> tuple[Ints, Ints]:
         """The bounds of all spans in `padded` data, and the first span of each document and of the end."""
         bounds, firsts = np.empty(len(data), np.int32), np.empty(len(edges), np.int32)
-        while not _split(data, edges, self._classes, self.cuts.ravel(), self.byte_cuts.ravel(), bounds, firsts):
+        tables = self._classes, self.cuts.ravel("F"), self.byte_cuts.ravel("F"), _SET_BITS
+        while not _split(data, edges, *tables, bounds, firsts):
             wanted = np.flatnonzero(self._classes == _WANTED)
             self._classes[wanted] = _UNSEEN
             self._learn(wanted.tolist())
@@ -100,8 +104,26 @@ def _decode(data: Bytes, at: int) -> tuple[int, int]:
     return (first & 7) << 18 | rest << 6 | data[uint64(at + 3)] & 63, 4
 
 
+@njit(cache=True)
+def eight_bytes(data: Bytes, at: Any) -> Any:
+    """The compiler makes one load of this."""
+    value = uint64(0)
+    for index in range(8):
+        value |= uint64(data[at + uint64(index)]) << uint64(8 * index)
+    return value
+
+
 @njit(cache=True, nogil=True)
-def _split(data: Bytes, edges: Ints, classes: Bytes, cuts: Bytes, byte_cuts: Bytes, bounds: Ints, firsts: Ints) -> bool:
+def _split(
+    data: Bytes,
+    edges: Ints,
+    classes: Bytes,
+    cuts: NDArray[np.uint16],
+    byte_cuts: Bytes,
+    set_bits: Ints,
+    bounds: Ints,
+    firsts: Ints,
+) -> bool:
     """Returns whether it knew every character. Every place is written and few are kept: a branch would cost more."""
     count, known = 0, True
     for document in range(len(edges) - 1):
@@ -109,9 +131,23 @@ def _split(data: Bytes, edges: Ints, classes: Bytes, cuts: Bytes, byte_cuts: Byt
         at, stop = int64(edges[document]), int64(edges[document + 1])
         last, last_kind, last_starts = at, _START, 0
         while at < stop:
-            byte = data[uint64(at)]
+            block = eight_bytes(data, uint64(at))
+            if not block & uint64(0x8080808080808080) and at + 8 <= stop and last == at - 1:
+                # Eight ASCII characters at once. Bit `i` is for a span that starts at `last + i`.
+                flags = last_starts | int64(cuts[uint64(data[uint64(at)] << 8 | last_kind)])
+                for index in range(1, 8):
+                    flags |= int64(cuts[block >> uint64(8 * index - 8) & uint64(0xFFFF)]) << index
+                if flags < CONTRACTION:
+                    row = 9 * (flags & 255)
+                    for index in range(8):
+                        bounds[uint64(count + index)] = last + set_bits[uint64(row + index)]
+                    count += set_bits[uint64(row + 8)]
+                    last, last_kind, last_starts = at + 7, int64(block >> uint64(56)), flags >> 8
+                    at += 8
+                    continue
+            byte = int64(data[uint64(at)])
             if byte < 128:
-                kind, size, flags = int64(byte), 1, int64(cuts[uint64(last_kind << 8 | byte)])
+                kind, size, flags = byte, 1, int64(cuts[uint64(byte << 8 | last_kind)])
                 if flags & CONTRACTION and last_starts:
                     second = data[uint64(at + 1)] if at + 1 < stop else 0
                     ending = 108 if byte == 108 else 101 if byte == 114 or byte == 118 else 0  # ll, re and ve.
@@ -119,17 +155,17 @@ def _split(data: Bytes, edges: Ints, classes: Bytes, cuts: Bytes, byte_cuts: Byt
                         bounds[uint64(count)] = last
                         count += 1
                         at += 2 if ending else 1
-                        last_kind, last_starts = _START, 0
+                        last, last_kind, last_starts = at, _START, 0
                         continue
             else:
                 code, size = _decode(data, at)
                 kind = int64(classes[uint64(code)])
                 if kind >= _WANTED:
                     classes[uint64(code)], known = _WANTED, False
-                flags = int64(cuts[uint64(last_kind << 8 | kind)] | byte_cuts[uint64(data[at - 1] << 8 | byte)])
+                flags = int64(cuts[uint64(kind << 8 | last_kind)] | byte_cuts[uint64(byte << 8 | data[at - 1])])
             bounds[uint64(count)] = last
-            count += last_starts | flags >> 1 & 1
-            last, last_kind, last_starts = at, kind, flags & CUT
+            count += last_starts | flags & CUT_BEFORE
+            last, last_kind, last_starts = at, kind, flags >> 1 & 1
             at += size
         bounds[count] = last
         count += last_starts

@@ -19,50 +19,8 @@ from data_assets.slicing import row_ranges
 from data_assets.store import tables
 from data_assets.tokenization.pieces import Encoded, cut_blocks, encode_whole
 from data_assets.tokenization.pipelines import UnsupportedError
+from data_assets.tokenization.reference import load_reference
 from data_assets.tokenization.spans import SpanEncoder
-
-
-def load_reference(folder: Path) -> tokenizers.Tokenizer:
-    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.encode_special_tokens = True
-    if reachable := _reachable_controls(tokenizer):
-        tokenizer = _hide(tokenizer, reachable)
-        tokenizer.encode_special_tokens = True
-    if hasattr(tokenizer.post_processor, "trim_offsets"):
-        tokenizer.post_processor.trim_offsets = False  # A token begins at its leading space.
-    return tokenizer
-
-
-def _reachable_controls(tokenizer: tokenizers.Tokenizer) -> set[int]:
-    """The special tokens that the model also has as ordinary pieces. One of a single character is needed as such."""
-    added = tokenizer.get_added_tokens_decoder()
-    controls = {number: token.content for number, token in added.items() if token.special and len(token.content) > 1}
-    if isinstance(tokenizer.model, tokenizers.models.Unigram):
-        return {number for number in controls if tokenizer.model.id_to_token(number)}
-    return {
-        number
-        for number, text in controls.items()
-        if text != tokenizer.model.unk_token
-        and number in tokenizer.encode(f"{text} {text}\n{text}", add_special_tokens=False).ids
-    }
-
-
-def _hide(tokenizer: tokenizers.Tokenizer, numbers: set[int]) -> tokenizers.Tokenizer:
-    """Give these tokens names that no text has, and forget the merges that lead to or from them."""
-    spec = json.loads(tokenizer.to_str())
-    model, hidden = spec["model"], set()
-    for token in spec["added_tokens"]:
-        if token["id"] in numbers:
-            hidden.add(old := tokenizer.model.id_to_token(token["id"]))
-            token["content"] = new = f"\uffff {old} \uffff"
-            if model["type"] == "Unigram":
-                model["vocab"][token["id"]][0] = new
-            else:
-                model["vocab"][new] = model["vocab"].pop(old)
-    if "merges" in model:
-        model["merges"] = [pair for pair in model["merges"] if hidden.isdisjoint([*pair, "".join(pair)])]
-    return tokenizers.Tokenizer.from_str(json.dumps(spec))
-
 
 _SLICE_BYTES = 2 << 20  # Encoded at a time: little enough to stay in the processor's cache.
 _LONG_BYTES = 8 << 20  # A longer document is encoded in pieces: whole, it takes over ten times its size.
@@ -147,9 +105,22 @@ class Encoder:
         for texts in text_slices(text):
             if len(texts) and (last := texts[-1].as_buffer()).size > _LONG_BYTES:  # A long one always ends its run.
                 yield self.encode(texts[:-1])
-                yield self._encode_long(memoryview(last))
+                yield self.encode(texts[-1:]) if self._one_word() else self._encode_long(memoryview(last))
             else:
                 yield self.encode(texts)
+
+    def stable_tokens(self, start: str, word_ids: list[int | None]) -> int:
+        """How many of the reference's tokens for the start of a text are surely those of the whole text."""
+        last = max(filter(None, word_ids), default=0)
+        if not last and (spans := self._one_word()):
+            # The cut may be inside an added token, which may take the white space before it.
+            added = max((len(token.content) for token in self.reference.get_added_tokens_decoder().values()), default=1)
+            return len(self.encode([spans.stable_prefix(start[:-added].rstrip())])[0]) - len(self.closing)
+        return next((index for index, word in enumerate(word_ids) if word is not None and word >= last - 1), 0)
+
+    def _one_word(self) -> SpanEncoder | None:
+        """The span encoder, if it can cut text in which `tokenizers` sees no end of a word."""
+        return self._fast if isinstance(self._fast, SpanEncoder) and self._fast.one_word else None
 
     def _encode_long(self, text: memoryview) -> Encoded:
         blocks = (bytes(text[start : start + _SLICE_BYTES]) for start in range(0, len(text), _SLICE_BYTES))

@@ -5,12 +5,12 @@ characters to `tokenizers`, those that it does not know among them.
 """
 
 import json
+import string
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
 import tokenizers
 
@@ -27,7 +27,7 @@ from data_assets.tokenization.alphabet import (
     Character,
 )
 
-Spec = Mapping[str, Any]  # A part of `tokenizer.json`.
+Spec = Mapping[str, Any]  # `tokenizer.json`, or a part of it.
 
 
 class UnsupportedError(ValueError):
@@ -41,21 +41,24 @@ class Pipeline:
     # A space goes before each text that is not empty and starts with none of these. None: before no text.
     space_unless: tuple[str, ...] | None = None
     leaves_spans: bool = False  # Whether a span with no words goes to `tokenizers`.
+    one_word: bool = False  # Whether `tokenizers` takes a whole text as one word.
+    leaves_texts: str = ""  # A pattern. A text that matches it may hold an added token, and goes to `tokenizers`.
 
 
-def read_pipeline(tokenizer: tokenizers.Tokenizer) -> Pipeline:
+def read_pipeline(spec: Spec) -> Pipeline:
     """Raises `UnsupportedError` unless the ids are sure to be the tokenizer's."""
-    spec = msgspec.json.decode(tokenizer.to_str())
     model, normalizers, splitters = spec["model"], _steps(spec["normalizer"]), _steps(spec["pre_tokenizer"])
-    _require(all(token["special"] for token in spec["added_tokens"]), "an added token may cover several words")
+    added = [token["content"] for token in spec["added_tokens"] if not token["special"]]
     if model["type"] != "BPE":
+        _require(not added, "an added token may cover several words")
         return _word_pipeline(model, normalizers, splitters)
     options = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
     _require(not any(map(model.get, options)), "it is not plain BPE")
     if [step["type"] for step in splitters] == ["ByteLevel"]:
         _require(splitters[0]["use_regex"] and not normalizers, "its words are not GPT-2's")
+        _require(not added, "an added token may cover several words")
         return _byte_level_pipeline(model, splitters[0]["add_prefix_space"])
-    return _metaspace_pipeline(model, normalizers, splitters)
+    return _metaspace_pipeline(model, normalizers, splitters, added)
 
 
 def _require(condition: object, otherwise: str) -> None:
@@ -117,6 +120,8 @@ def _byte_level_pipeline(model: Spec, add_prefix_space: bool) -> Pipeline:
     for left, right in _junctions(model):
         if left in byte_of and right in byte_of:
             alphabet.byte_cuts[byte_of[left], byte_of[right]] = 0
+    letters = np.ix_(*[list(string.ascii_letters.encode())] * 2)  # The parts of camelCase recur more than the wholes.
+    alphabet.cuts[letters] |= alphabet.byte_cuts[letters]
     return Pipeline(alphabet, models.bpe(model["vocab"], model["merges"]), (" ",) if add_prefix_space else None)
 
 
@@ -135,12 +140,17 @@ _METASPACE_FORMS: list[tuple[list[Any], list[Any], tuple[str, ...] | None]] = [
 ]
 
 
-def _metaspace_pipeline(model: Spec, normalizers: list[Spec], splitters: list[Spec]) -> Pipeline:
+def _metaspace_pipeline(model: Spec, normalizers: list[Spec], splitters: list[Spec], added: list[str]) -> Pipeline:
     forms = [space_unless for *steps, space_unless in _METASPACE_FORMS if steps == [normalizers, splitters]]
     vocabulary, fallbacks = model["vocab"], [f"<0x{byte:02X}>" for byte in range(256)]
     _require(forms, "its steps are not SentencePiece's")
     _require(model["byte_fallback"] and all(map(vocabulary.__contains__, fallbacks)), "some characters are unknown")
     _require(set(fallbacks).isdisjoint(token for pair in model["merges"] for token in pair), "it merges single bytes")
+
+    # An added token's spaces may be written as marks, or be the one that goes before a text. The rest must be there.
+    parts = [max(token.replace(_MARK, " ").split(" "), key=len) for token in added]
+    _require(all(map(str.strip, parts)), "an added token is white space")
+    pattern = "|".join("".join(f"\\x{{{ord(character):x}}}" for character in part) for part in parts)
 
     def describe(character: str) -> Character:
         text = character.replace(" ", _MARK)
@@ -162,7 +172,7 @@ def _metaspace_pipeline(model: Spec, normalizers: list[Spec], splitters: list[Sp
                 alphabet.cuts[row, column] = 0
         for spelling in spellings(left):
             alphabet.byte_cuts[spelling[-1], right.encode()[0]] = 0
-    return Pipeline(alphabet, models.bpe(vocabulary, model["merges"]), forms[0])
+    return Pipeline(alphabet, models.bpe(vocabulary, model["merges"]), forms[0], one_word=True, leaves_texts=pattern)
 
 
 # WordPiece and Unigram, which end a word at white space.

@@ -81,7 +81,7 @@ def sample_shard(
         text = whole[:sample_bytes].to_pybytes().decode(errors="ignore")[: sample_bytes // 4]
         budget -= (size := len(text.encode()))
         encoding = encoder.reference.encode(text)
-        compared = None if size == len(whole) else _stable_tokens(encoding.word_ids)
+        compared = None if size == len(whole) else encoder.stable_tokens(text, encoding.word_ids)
         expected = encoding.ids
         if max_length and len(expected) > max_length:
             expected = expected[: max_length - len(encoder.closing)] + encoder.closing
@@ -93,9 +93,3 @@ def sample_shard(
             | {"decoded": encoder.reference.decode(own, skip_special_tokens=False)}
         )
     return rows
-
-
-def _stable_tokens(word_ids: list[int | None]) -> int:
-    """How many tokens of a cut text are those of the whole text: all before its last two words."""
-    last = max(filter(None, word_ids), default=0)
-    return next((index for index, word in enumerate(word_ids) if word is not None and word >= last - 1), 0)

@@ -81,6 +81,19 @@ def test_a_tokenizer_that_sees_across_white_space_is_given_whole_texts(tmp_path,
     assert encoded(encoder, texts) == reference(encoder, texts)
 
 
+def test_bpe_with_another_word_pattern_goes_to_fastokens_but_for_the_texts_that_it_refuses(tmp_path):
+    tokenizer, pattern = tokenizers.Tokenizer(models.BPE()), tokenizers.Regex(r" ?\p{L}+|\p{N}|\s+|[^\s\p{L}\p{N}]+")
+    steps = [pre_tokenizers.Split(pattern, "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    alphabet = sorted(set(pre_tokenizers.ByteLevel.alphabet()) - {"Ą"})  # Byte 4 has no token.
+    trainer = trainers.BpeTrainer(vocab_size=400, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(prose(9), trainer)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    encoder, texts = Encoder(tmp_path), noise(300) + prose(3)
+    assert encoder.method == "fastokens"
+    assert encoded(encoder, pa.array(texts)) == reference(encoder, texts)
+
+
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
 def test_a_chunk_with_no_documents_gives_an_empty_shard(hub_encoder, name):
     documents, encoder = pa.RecordBatch.from_pylist([], BYTE_SHARDS.schema), hub_encoder(name)

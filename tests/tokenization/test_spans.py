@@ -13,7 +13,9 @@ import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 from data_assets.tokenization import spans
+from data_assets.tokenization.encoding import Encoder
 from data_assets.tokenization.pipelines import UnsupportedError
+from data_assets.tokenization.shard_encoding import encode_shard, sample_shard
 from data_assets.tokenization.spans import SpanEncoder
 from tests.support.text import code, prose
 
@@ -93,6 +95,26 @@ def test_sentencepiece_bpe(form):
     tokenizer = assembled("BPE", *SENTENCEPIECE[form], byte_fallback=True, fuse_unk=True)
     assert any("▁" in token.lstrip("▁") for token in tokenizer.get_vocab())
     assert_same_ids(tokenizer, TEXTS)
+
+
+@pytest.mark.parametrize("form", ["legacy", "first"])
+def test_sentencepiece_bpe_with_added_tokens_that_are_not_special(form):
+    tokenizer = assembled("BPE", *SENTENCEPIECE[form], byte_fallback=True)
+    tokenizer.add_tokens(["▁the", "e a", "[UNK]", tokenizers.AddedToken("##", lstrip=True, normalized=False)])
+    assert_same_ids(tokenizer, ["the", *TEXTS, "e▁a"])
+
+
+def test_the_sample_of_a_shard_has_ids_to_compare_where_a_text_is_one_word(tmp_path):
+    tokenizer = assembled("BPE", *SENTENCEPIECE["legacy"], byte_fallback=True)
+    tokenizer.add_tokens([tokenizers.AddedToken(added := "[a, long, added, token]", lstrip=True, normalized=False)])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    encoder, text = Encoder(tmp_path), "".join(prose(20))
+    for size in range(971, 1000, 3):  # The sample ends after 1,000 characters.
+        row = {"id": "a", "row": 0, "split": "train", "text": text[:size] + "\n" * 9 + added + text}
+        documents = pa.RecordBatch.from_pylist([row])
+        (sample,) = sample_shard(encode_shard(documents, encoder, 1000, None)[0], documents, encoder, None)
+        assert sample["stored_ids"].tolist() == sample["reference_ids"]
+        assert len(sample["stored_ids"]) > 100
 
 
 @pytest.mark.parametrize("add_prefix_space", [False, True])
