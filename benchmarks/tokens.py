@@ -1,33 +1,40 @@
-"""Tokenizer training, WordPiece and Unigram encoding, and code structure, each beside a peer or a floor.
+"""Tokenizer training, encoding, and code structure, each beside a peer or a floor.
 
-    python -m benchmarks.tokens CORPUS [--large CORPUS10] [--only training|encoding|structure]
+    python -m benchmarks.tokens CORPUS [--large CORPUS10] [--only training|encoding|structure] [--sentencepiece NAME]
 
 With --large, a tokenizer is also trained on a 1 GB sample of that corpus, which takes some minutes more.
 """
 
 import json
-import os
+import re
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import pyarrow as pa
 import tokenizers
 import tree_sitter
-from tokenizers import models, pre_tokenizers, trainers
+from tokenizers import models, normalizers, pre_tokenizers, processors, trainers
 
 from benchmarks import harness
 from benchmarks.harness import data_assets, print_header, print_row, timed
 from data_assets.config.tokenizers import Tokenizer
 from data_assets.machine import usable_cores
-from data_assets.tokenization.encoding import Encoder, text_slices
+from data_assets.tokenization.encoding import Encoder
 from data_assets.tokenization.pretrained import import_tokenizer
 from data_assets.tokenization.structure.grammar import load_grammar
 from data_assets.tokenization.structure.languages import parser_named
 from data_assets.tokenization.training import train_tokenizer
 
-ENCODERS = {"WordPiece": "google-bert/bert-base-uncased", "Unigram": "FacebookAI/xlm-roberta-base"}
+ENCODERS = {
+    "GPT-2": "openai-community/gpt2",
+    "BERT": "google-bert/bert-base-uncased",
+    "Multilingual BERT": "google-bert/bert-base-multilingual-cased",
+    "T5": "google-t5/t5-small",
+    "XLM-RoBERTa": "FacebookAI/xlm-roberta-base",
+}
+_CJK = re.compile("[\u3040-\u9fff]")
 
 
 def every(step: int, corpus: Path) -> list[str]:
@@ -68,19 +75,56 @@ def large_sample(corpus: Path) -> None:
     print_row("1 GB sample", run.seconds, run.peak_bytes / 1e9)
 
 
-@mock.patch.dict(os.environ, TOKENIZERS_PARALLELISM="false")  # A build gives each core a process.
-def encoding(corpus: Path) -> None:
-    texts = every(25, corpus)
-    column, size = pa.array(texts), megabytes(texts)
-    print_header(["Encoding, one core, from cold", "MB", "MB/s", "Bare `tokenizers` MB/s", "Ratio", "Same ids"])
-    for kind, name in ENCODERS.items():
-        with tempfile.TemporaryDirectory() as folder:
-            import_tokenizer(name, None, Path(folder))
-            encoder, bare = Encoder(Path(folder)), Encoder(Path(folder)).reference
-        ours, slices = timed(partial(list, (encoder.encode(part.to_pylist())[0] for part in text_slices(column))))
-        theirs, rows = timed(lambda bare=bare: [row.ids for row in bare.encode_batch_fast(texts)])
-        same = [token for ids in slices for token in ids.tolist()] == [token for row in rows for token in row]
-        print_row(kind, size, size / ours, size / theirs, theirs / ours, same)
+def sentencepiece_bpe(texts: list[str], folder: Path) -> None:
+    """A tokenizer of the form and size of Llama 2's, whose own is gated."""
+    tokenizer = tokenizers.Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    words = tokenizers.Regex(r"▁?\p{L}+|\p{N}|▁?[^▁\s\p{L}\p{N}]+|▁+(?=▁)|\s")
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(words, "isolated")
+    reserved = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    options = {"vocab_size": 32_000, "limit_alphabet": 3000, "max_token_length": 16, "show_progress": False}
+    tokenizer.train_from_iterator(
+        [text[:10_000] for text in texts], trainers.BpeTrainer(special_tokens=reserved, **options)
+    )
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    spec = json.loads(tokenizer.to_str())
+    spec |= {"pre_tokenizer": None, "added_tokens": spec["added_tokens"][:3]}
+    (folder / "tokenizer.json").write_text(json.dumps(spec))
+
+
+def kinds_of_text(corpus: Path) -> dict[str, list[str]]:
+    """No line is repeated that the corpus does not repeat, since that would favour a cache."""
+    prose, others = every(3, corpus / "prose"), every(1, corpus / "multilingual")
+    code = [text for path in sorted(corpus.iterdir()) if parser_named(path.name) for text in every(25, path)]
+    chinese = ("".join(filter(_CJK.search, text.splitlines(keepends=True))) for text in others)
+    return {"code": code, "prose": prose, "Chinese and Japanese": list(filter(None, chinese))}
+
+
+def encoding(corpus: Path, sentencepiece: str | None = None) -> None:
+    texts = kinds_of_text(corpus)
+    header = ["Encoding, empty cache", "Text", "MB", "MB/s", "Times GPT-2's time", "Times `tokenizers` 1.0's time"]
+    print_header([*header, "Seconds to start", "1.0's", "Same ids"])
+    gpt2: dict[str, float] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for kind, name in (ENCODERS | {"SentencePiece BPE": sentencepiece}).items():
+            (folder := Path(scratch, kind)).mkdir()
+            if name:
+                import_tokenizer(name, None, folder)
+            else:
+                sentencepiece_bpe([text for each in texts.values() for text in each[::3]], folder)
+            encoder = Encoder(folder)  # Compiles the kernels.
+            for label, documents in texts.items():
+                (file := Path(scratch, "texts.json")).write_text(json.dumps(documents))
+                (start, ours), (their_start, theirs) = (encoding_times(way, folder, file) for way in ("ours", "1.0"))
+                sample = documents[::20]
+                expected = [token for row in encoder.reference.encode_batch_fast(sample) for token in row.ids]
+                size, same = megabytes(documents), encoder.encode(sample)[0].tolist() == expected
+                ratios = ours / gpt2.setdefault(label, ours), ours / theirs
+                print_row(kind, label, size, size / ours, *ratios, start, their_start, same)
+
+
+def encoding_times(way: str, folder: Path, texts: Path) -> list[float]:
+    return json.loads(harness.run(sys.executable, "-m", "benchmarks.tokens_encoder", way, folder, texts).output)
 
 
 def structure(corpus: Path) -> None:
@@ -108,7 +152,11 @@ def main() -> None:
     parts = {part.__name__: part for part in (training, encoding, structure)}
     parser = harness.parser(__doc__)
     parser.add_argument("--only", choices=[*parts, "large"], action="append")
+    parser.add_argument(
+        "--sentencepiece", help="a Llama 2 or Mistral tokenizer, by folder or Hub id; else one is trained"
+    )
     arguments = parser.parse_args()
+    parts["encoding"] = partial(encoding, sentencepiece=arguments.sentencepiece)
     for name in arguments.only or parts:
         if name in parts:
             parts[name](arguments.corpus)
