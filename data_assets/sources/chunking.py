@@ -1,16 +1,17 @@
 """Cutting batches into chunks, and giving each document its id, its hash and its final split."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import pairwise, starmap
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
+from data_assets.sources.flaws import find_flaws
 from data_assets.sources.keys import MAX_PARTITIONS, NO_VALUE, partition_key, too_many_partitions
 from data_assets.sources.readers.records import holder_of
 from data_assets.sources.reading import row_bytes
@@ -19,69 +20,10 @@ from data_assets.store.manifests import Part, id_prefix
 from data_assets.store.objects import Objects
 from data_assets.store.schema import Table
 
-Bytes = NDArray[np.uint8]
-
-_BLOCK_BYTES = 1 << 18
-_FLAWS = pa.array([None, "blank", "mis-decoded", "binary"])
-_VISIBLE = r"[^\s\pZ\x{feff}]"
-# U+FFFD; C1 controls; and the first two bytes of a UTF-8 character read as Latin-1 or Windows-1252.
-_MISREAD = r"[\x{fffd}\x{80}-\x{84}\x{86}-\x{9f}]|[\x{c2}\x{c3}\x{d0}\x{d1}][\x{a0}-\x{bf}]|\x{e2}\x{20ac}"
-_BYTES_PER_MISREADING = 2000
-
-
-def find_flaws(texts: pa.Array) -> pa.Array:
-    """For each text `blank`, `mis-decoded`, `binary` or null. Patterns are slow, so bytes rule most texts out first."""
-    content, offsets = tables.ragged(texts)
-    content, offsets = content[offsets[0] : offsets[-1]], offsets - offsets[0]
-    sizes, kinds = np.diff(offsets), np.zeros(len(texts), np.int8)
-    highest = tables.reduce_rows(np.maximum, content, offsets)
-    kinds[highest <= ord(" ")] = 1
-
-    if len(foreign := np.flatnonzero(highest > 0x7F)):
-        some = _some(texts, foreign)
-        visible = pc.match_substring_regex(some, _VISIBLE).to_numpy(zero_copy_only=False)
-        kinds[foreign[~visible]] = 1
-        most = _count(_may_be_misread, *tables.ragged(some))
-        suspects = foreign[most * _BYTES_PER_MISREADING >= sizes[foreign]]
-        signs = pc.count_substring_regex(_some(texts, suspects), _MISREAD).to_numpy().astype(np.int64)
-        kinds[suspects[signs * _BYTES_PER_MISREADING >= sizes[suspects]]] = 2
-    kinds[_count(_is_control, content, offsets) > 0] = 3
-    return _FLAWS.take(kinds)
-
-
-def _some(texts: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
-    return texts if len(rows) == len(texts) else texts.take(rows)
-
-
-def _count(test: Callable[[Bytes], NDArray[np.bool_]], content: Bytes, offsets: NDArray[np.int32]) -> NDArray[np.int64]:
-    """How many bytes of each text pass. `test` is given a block and the byte after it, so that memory is bounded."""
-    counts = np.zeros(len(offsets) - 1, np.int64)
-    for start in range(offsets[0], offsets[-1], _BLOCK_BYTES):
-        found = test(content[start : min(start + _BLOCK_BYTES + 1, offsets[-1])])[:_BLOCK_BYTES]
-        if len(places := np.flatnonzero(found)):
-            counts += np.diff(np.searchsorted(places, offsets - start))
-    return counts
-
-
-def _may_be_misread(content: Bytes) -> NDArray[np.bool_]:
-    """In UTF-8, every sign of misreading has the byte C2, or ends in BF BD or 82 AC."""
-    this, following = content[:-1], content[1:]
-    found: NDArray[np.bool_] = (this == 0xC2) | ((this == 0xBF) & (following == 0xBD))
-    found |= (this == 0x82) & (following == 0xAC)
-    return found
-
-
-def _is_control(content: Bytes) -> NDArray[np.bool_]:
-    """But for white space (9 to 13) and escape."""
-    if content.min() >= 9 and (content - np.uint8(14)).min() >= 18:
-        return np.empty(0, np.bool_)
-    controls: NDArray[np.bool_] = (content < 9) | ((content > 13) & (content < 32) & (content != 27))
-    return controls
-
-
 CHUNK_DOCUMENTS = 20_000
 CHUNK_BYTES = 64_000_000  # Of text and meta. Only a chunk of one document is larger.
 HELD_BYTES = 4 * CHUNK_BYTES  # Over all partitions. Past it, the fullest one's chunk is written early.
+_VIEW_BYTES = 1000
 
 
 class Chunker:
@@ -147,26 +89,28 @@ class Chunker:
 
 
 def with_hash_and_flaw(batch: pa.RecordBatch) -> pa.RecordBatch:
-    hashes = b"".join(map(xxh3_128_digest, _texts(batch["text"])))
+    hashes = np.fromiter(map(xxh3_128_digest, _texts(batch["text"])), "S16", len(batch))
     column = pa.Array.from_buffers(pa.binary(16), len(batch), [None, pa.py_buffer(hashes)])
     return batch.append_column("text_hash", column).append_column("flaw", find_flaws(batch["text"]))
 
 
-def _texts(column: pa.Array) -> list[bytes] | list[memoryview]:
+def _texts(column: pa.Array) -> Iterable[bytes | memoryview]:
     """Copies are quicker to make than views, unless the texts are long."""
-    filled = column.cast(pa.large_string()).view(pa.large_binary()).fill_null(b"")
-    if filled.nbytes > CHUNK_BYTES:
-        return [memoryview(text.as_buffer()) for text in filled]
-    texts: list[bytes] = filled.to_numpy(zero_copy_only=False).tolist()
+    filled = column.cast(pa.large_string()).fill_null("")
+    content, offsets = tables.ragged(filled)
+    if offsets[-1] - offsets[0] > _VIEW_BYTES * len(column):
+        return map(content.data.__getitem__, starmap(slice, pairwise(offsets.tolist())))
+    texts: list[bytes] = filled.view(pa.large_binary()).to_pylist()
     return texts
 
 
 def _documents(partition: str, rows: pa.Table, schema: pa.Schema) -> pa.Table:
     paths = rows["source_file"].combine_chunks().dictionary_encode()
     prefixes = pa.array([id_prefix(partition, path) for path in paths.dictionary.to_pylist()], pa.string())
+    prefixes = prefixes[0] if len(prefixes) == 1 else prefixes.take(paths.indices)
     made = {
         "partition": pa.repeat(partition, len(rows)),
-        "id": pc.binary_join_element_wise(prefixes.take(paths.indices), rows["source_row"].cast(pa.string()), "-"),
+        "id": pc.binary_join_element_wise(prefixes, rows["source_row"].cast(pa.string()), "-"),
         "bytes": pc.binary_length(rows["text"]),
     }
     columns = [made[name] if name in made else rows[name] for name in schema.names]

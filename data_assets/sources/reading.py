@@ -139,14 +139,19 @@ def row_bytes(batch: pa.RecordBatch) -> NDArray[np.int64]:
 def _batch(held: list[FileRows]) -> pa.RecordBatch:
     paths, splits, rows = zip(*held, strict=True)
     counts = [len(each.numbers) for each in rows]
-    owners = pa.array(np.repeat(np.arange(len(held)), counts))
+
+    def repeated(values: Sequence[str]) -> pa.Array:
+        if len(set(values)) == 1:
+            return pa.repeat(values[0], sum(counts))
+        return pa.array(values, pa.string()).take(np.repeat(np.arange(len(held)), counts))
+
     text, meta = _valid(_column([each.texts for each in rows]), _column([each.metas for each in rows]))
     return pa.record_batch(
         {
-            "split": pa.array(splits, pa.string()).take(owners),
+            "split": repeated(splits),
             "text": text,
             "meta": meta,
-            "source_file": pa.array(paths, pa.string()).take(owners),
+            "source_file": repeated(paths),
             "source_row": np.concatenate([_numbers(each.numbers) for each in rows]),
         }
     )
@@ -157,21 +162,30 @@ def _numbers(numbers: Sequence[int]) -> NDArray[np.int64]:
 
 
 def _column(pieces: list[Any]) -> pa.Array:
+    """As text if all of it is known to be UTF-8, and else as bytes."""
     arrays: list[pa.Array] = []
     for are_lists, group in groupby(pieces, key=lambda piece: isinstance(piece, list)):
         run = list(group)
-        arrays += [pa.array(list(chain.from_iterable(run)), BYTES)] if are_lists else run
+        arrays += [_array(list(chain.from_iterable(run)))] if are_lists else run
         for piece in run if are_lists else ():
             piece.clear()  # The readers still hold these lists, and one document may be 256 MB.
+    if any(array.type == BYTES for array in arrays):
+        arrays = [array.view(BYTES) for array in arrays]
     # A copy also frees a slice from its parent, whose offsets may be too large for a chunk.
     return arrays[0] if len(arrays) == 1 and not arrays[0].offset else pa.concat_arrays(arrays)
+
+
+def _array(values: list[Any]) -> pa.Array:
+    """What has been a `str` need not be validated again."""
+    return pa.array(values, TEXT if set(map(type, values)) == {str} else BYTES)
 
 
 def _valid(text: pa.Array, meta: pa.Array) -> tuple[pa.Array, pa.Array]:
     try:
         return text.cast(TEXT), meta.cast(TEXT)
     except pa.ArrowInvalid:
-        pairs = [_valid_row(*pair) for pair in zip(text.to_pylist(), meta.to_pylist(), strict=True)]
+        texts, metas = text.view(BYTES).to_pylist(), meta.view(BYTES).to_pylist()
+        pairs = [_valid_row(*pair) for pair in zip(texts, metas, strict=True)]
         return pa.array([text for text, _ in pairs], TEXT), pa.array([meta for _, meta in pairs], TEXT)
 
 

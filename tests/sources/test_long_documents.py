@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 
 from data_assets.config.tokenizers import Tokenizer
-from data_assets.sources.chunking import find_flaws
 from data_assets.tokenization import encoding
 from data_assets.tokenization.training import train_tokenizer
 from tests.support.formats import encoded
@@ -24,13 +23,6 @@ def test_a_long_document_has_the_ids_of_the_whole(tmp_path):
         ids, lengths = map(np.concatenate, zip(*encoder.encode_column(pa.array(texts)), strict=True))
     expected = [encoder.reference.encode(text).ids for text in texts]
     assert [row.tolist() for row in np.split(ids, np.cumsum(lengths)[:-1])] == expected
-
-
-@pytest.mark.parametrize("block", [1, 2, 3, 1000])
-def test_flaws_are_found_across_blocks(block):
-    flaws = {"é": None, "a\ufffd": "mis-decoded", "": "blank", "ab\0": "binary", "b": None, "â€": "mis-decoded"}
-    with mock.patch("data_assets.sources.chunking._BLOCK_BYTES", block):
-        assert find_flaws(pa.array(["skipped\0", *flaws])[1:]).to_pylist() == list(flaws.values())
 
 
 @pytest.mark.slow

@@ -171,9 +171,13 @@ def _json_objects(names: Sequence[str], columns: Sequence[pa.Array], rows: int) 
     if not columns:
         return pa.repeat(pa.scalar(b"{}", BYTES), rows)
     pieces: list[bytes | pa.Array] = []
+    before = b"{"
     for name, column in zip(names, columns, strict=True):
-        pieces += [(b"," if pieces else b"{") + encode_json(name) + b":", _json_values(column).fill_null(b"null")]
-    return _joined(*pieces, b"}")
+        quote = b'"' if _is_string(column.type) and not column.null_count else b""  # Saves joining it twice.
+        values = _escaped(column.cast(BYTES)) if quote else _json_values(column).fill_null(b"null")
+        pieces += [before + encode_json(name) + b":" + quote, values]
+        before = quote + b","
+    return _joined(*pieces, before[:-1] + b"}")
 
 
 def _json_values(column: pa.Array) -> pa.Array:
@@ -206,7 +210,7 @@ def _escaped(column: pa.Array) -> pa.Array:
     _, offsets, data = column.buffers()
     bounds = np.frombuffer(offsets, np.int64)[[column.offset, column.offset + len(column)]]
     content = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[1]]
-    special = content[(content < 0x20) | (content == ord('"')) | (content == ord("\\"))]
+    special = content.compress((content < 0x20) | (content == ord('"')) | (content == ord("\\")))
     for code in reversed(np.flatnonzero(np.bincount(special)).tolist()):  # The backslash comes first.
         column = pc.replace_substring(column, bytes([code]), encode_json(chr(code))[1:-1])
     return column

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data_assets.sources.readers.rows import BLOCK_BYTES, BYTES, TextField
+from data_assets.store.tables import ragged
 
 Lines = list[list[bytes]]  # Those of one quoted cell, each divided as a row is.
 
@@ -104,31 +105,41 @@ def merged_row(batch: pa.RecordBatch, dialect: Dialect) -> int | None:
     width, mark = batch.num_columns, rf"\x{ord(dialect.delimiter):02x}"
     if width == 1:
         return None
-    columns = [column.cast(BYTES) for column in batch.columns]
+    # The patterns are slow, and most columns have no delimiter or line end in any cell.
+    columns = {at: column.cast(BYTES) for at, column in enumerate(batch.columns) if _may_be_divided(column, dialect)}
     if not dialect.needed_quotes:
-        found = _find_merged(columns, rf'^[^"]*{mark}[^"]*$', _look_like_rows, dialect)
-        needing = sum(pc.match_substring_regex(column, rf"[{mark}\r\n]").true_count for column in columns)
+        found = _find_merged(columns, width, rf'^[^"]*{mark}[^"]*$', _look_like_rows, dialect)
+        needing = sum(pc.match_substring_regex(column, rf"[{mark}\r\n]").true_count for column in columns.values())
         if needing == len(found):
             return min(found, default=None)
         dialect.needed_quotes = True
     pattern = rf"^[^\r\n]*[\r\n]+(?:[0-9.-]+{mark}|[^\r\n]*{mark} ?[0-9.-]+[\r\n])"
-    return min(_find_merged(columns, pattern, _are_numbered_rows, dialect), default=None)
+    return min(_find_merged(columns, width, pattern, _are_numbered_rows, dialect), default=None)
+
+
+def _may_be_divided(column: pa.Array, dialect: Dialect) -> bool:
+    content = ragged(column)[0]
+    return len(content) > 0 and bool(content.min() <= ord("\r") or (content == ord(dialect.delimiter)).any())
 
 
 def _find_merged(
-    columns: list[pa.Array], pattern: str, is_merged: Callable[[Lines, int, int], bool], dialect: Dialect
+    columns: dict[int, pa.Array],
+    width: int,
+    pattern: str,
+    is_merged: Callable[[Lines, int, int], bool],
+    dialect: Dialect,
 ) -> list[int]:
     """The row of each cell whose lines pass `is_merged`. `pattern` rules most cells out quickly."""
     # In prose, a space follows a comma.
     after = " " if dialect.spaced else "" if dialect.delimiter == "\t" else "(?! )"
     divide, found = re.compile((re.escape(dialect.delimiter) + after).encode()).split, []
-    for index, column in enumerate(columns):
+    for index, column in columns.items():
         for row in pc.indices_nonzero(pc.match_substring_regex(column, pattern)).to_pylist():
             cell = column[row].as_buffer()
             start, end = cell[:_JUDGED_BYTES].to_pybytes(), cell[-_JUDGED_BYTES:].to_pybytes()
             lines = [*(start + b".").splitlines()[:-1][:_JUDGED_LINES], end.rpartition(b"\n")[2].rpartition(b"\r")[2]]
             if is_merged(
-                [divide(line) for at, line in enumerate(lines, 1) if line or at in (1, len(lines))], index, len(columns)
+                [divide(line) for at, line in enumerate(lines, 1) if line or at in (1, len(lines))], index, width
             ):
                 found.append(row)
     return found

@@ -190,10 +190,12 @@ class _Nesting:
 
     def scan(self, block: bytes) -> tuple[NDArray[np.intp], NDArray[np.int8], NDArray[np.int64]]:
         """Of each bracket and comma outside strings: its place, its change to the depth, and the depth after it."""
-        plain = (b"_" + block[1:] if self._escaping else block).replace(b"\\\\", b"__")
-        self._escaping = plain.endswith(b"\\")
+        plain = b"_" + block[1:] if self._escaping else block
         data = np.frombuffer(plain, np.uint8)
         quotes = np.flatnonzero(data == ord('"'))
+        if plain.endswith(b"\\") or (data.take(quotes[:, None] - [1, 2], mode="clip") == ord("\\")).all(axis=1).any():
+            data = np.frombuffer(plain := plain.replace(b"\\\\", b"__"), np.uint8)  # Slow, and seldom needed.
+        self._escaping = plain.endswith(b"\\")
         quotes = quotes[(quotes == 0) | (data[quotes - 1] != ord("\\"))]
         curly = data | 0x20  # Square brackets become curly ones.
         places = np.flatnonzero((curly == ord("{")) | (curly == ord("}")) | (data == ord(",")))
@@ -207,7 +209,7 @@ class _Nesting:
 
 def _values(
     stream: io.BufferedReader, is_array: bool, of_strings: bool, allowance: Allowance
-) -> Iterator[tuple[list[int] | range, list[bytes], int]]:
+) -> Iterator[tuple[range, list[bytes], int]]:
     """Blocks of the array's elements, or else of the file's top-level values."""
     nesting, first, arrays = _Nesting(), 1, 0
     unfinished = bytearray()
