@@ -251,14 +251,14 @@ def _write_share(
     file_key: str, reading: Reading, file: SourceFile, step: int, share: int, shares: int, task: Task
 ) -> list[Part]:
     """Goes through a large file, and does one share of its ranges. Each is a unit, keyed by what it holds."""
-    from data_assets.sources.ranges import ranges_of
+    from data_assets.sources.ranges import Share
     from data_assets.sources.reading import opened
 
     key, decoding, held_out, root = reading
     settings = "range", READER_VERSION, READER_REVISION, key, decoding, held_out, file.path, file.split, file.rate
     parts = []
     with opened(file, place_of(file, root, task.store.objects)) as stream:
-        for each in ranges_of(file, stream, decoding, task.store.scratch, step, share, shares):
+        for each in Share(file, decoding, step, share, shares).ranges(stream, task.store.scratch):
             unit = Unit(digest(settings, each.hash), partial(_write, reading, file.path, each.batches, Counter()))
             for part in perform(Job(task.store.root, Node("chunks", key), unit)):
                 parts.append(Part(part.files, part.counts, part.report | {"file": file_key, "range": each.first_row}))

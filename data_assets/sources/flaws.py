@@ -41,7 +41,7 @@ def _invisible(texts: pa.Array, rows: Places) -> Places:
     if not len(rows):
         return rows
     some = texts if len(rows) == len(texts) else texts.take(rows)
-    return rows[~np.asarray(pc.match_substring_regex(some, _VISIBLE))]
+    return rows.compress(~np.asarray(pc.match_substring_regex(some, _VISIBLE)))
 
 
 def _rows_at(offsets: NDArray[np.int32], places: Places) -> Places:

@@ -5,13 +5,13 @@ last range. Several workers may go through one file, each for its share of the r
 ranges of the others depends on the format:
 
 - lines are counted, after any decompression, and not decoded;
-- Parquet's row groups are not read, unless one is so large that several workers share it;
+- Parquet's row groups are not read, unless one is so large that it is cut into several ranges;
 - all else is decoded, and so is a file under `skip` or `limit`, whose rows have to be counted.
 """
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, chain, groupby, islice
+from dataclasses import dataclass
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
@@ -21,11 +21,11 @@ import pyarrow as pa
 from blake3 import blake3
 
 from data_assets.sources.decoding import Decoding
-from data_assets.sources.readers.columnar import row_groups
+from data_assets.sources.readers.columnar import RowGroups
 from data_assets.sources.readers.files import FileReader
-from data_assets.sources.readers.rows import TextField
+from data_assets.sources.readers.rows import Allowance, Rows, TextField
 from data_assets.sources.readers.streams import Lines
-from data_assets.sources.reading import batches, row_bytes, subset
+from data_assets.sources.reading import batches, changed, row_bytes, subset
 from data_assets.store.hashing import digest, hash_bytes
 from data_assets.store.manifests import SourceFile
 from data_assets.store.tables import ragged
@@ -38,48 +38,69 @@ _BATCHES_A_RANGE = 8
 
 class Range(NamedTuple):
     first_row: int
-    hash: str  # Of the very bytes that `batches` gives or decodes, so a file that changes cannot falsify it.
+    hash: str  # Of just what `batches` gives, or of the bytes that it decodes, even if the file changes meanwhile.
     batches: Iterable[Batch]
 
 
-class _Section(NamedTuple):
-    """Rows that can be reached without reading those before them: some of Parquet's row groups, or a whole file."""
+@dataclass(frozen=True)
+class Share:
+    """One of `count` shares of a file's ranges, which have about `size` bytes each."""
 
-    first_row: int
-    row_groups: Sequence[int]
-    shares: Sequence[int]  # Those that take its ranges in turn.
+    file: SourceFile
+    decoding: Decoding
+    size: int
+    index: int
+    count: int
 
+    def ranges(self, stream: IO[bytes], scratch: Path) -> Iterator[Range]:
+        file, reader = self.file, FileReader(self.decoding, scratch)
+        has_lines = _probe(reader, file, stream, TextField(self.decoding.text_field))
+        field, is_counted = TextField(self.decoding.text_field, found=True), bool(file.skip or file.take)
 
-def ranges_of(
-    file: SourceFile, stream: IO[bytes], decoding: Decoding, scratch: Path, size: int, share: int, shares: int
-) -> Iterator[Range]:
-    """The ranges, of about `size` bytes, in one of the file's `shares`."""
-    reader, is_counted = FileReader(decoding, scratch), bool(file.skip or file.take)
-    has_lines = _probe(reader, file, stream, TextField(decoding.text_field))
-    field = TextField(decoding.text_field, found=True)
-    sections = [_Section(1, (), range(shares))]
-    if not is_counted and reader.format(file.path).kind == "parquet":
-        sections = _sections(row_groups(stream), size, shares)
-    stream.seek(0)
-    skipped = {group for section in sections if share not in section.shares for group in section.row_groups}
-    pieces = reader.pieces(file, stream, field, skipped)
+        def decode(pieces: Iterable[Rows | Lines]) -> Iterator[Batch]:
+            return batches(subset(reader.decoded(file, pieces, field), file, self.decoding.seed))
 
-    def own(items: Iterable[Item], size_of: Callable[[Item], int], turns: Sequence[int]) -> Iterator[list[Item]]:
-        return (list(run) for number, run in _runs(items, size_of, size) if turns[number % len(turns)] == share)
+        stream.seek(0)
+        if reader.format(file.path).kind == "parquet" and not is_counted:
+            yield from self._of_row_groups(RowGroups(stream, Allowance(file.size)), field, decode)
+        elif has_lines and not is_counted:
+            lines = (piece for piece in reader.pieces(file, stream, field) if isinstance(piece, Lines))
+            for blocks in self._own(lines, lambda block: len(block.data), range(self.count)):
+                first = blocks[0].numbers.start
+                yield Range(first, digest(first, [hash_bytes(block.data) for block in blocks]), decode(blocks))
+        else:
+            yield from self._of_batches(decode(reader.pieces(file, stream, field)), range(self.count))
 
-    if has_lines and not is_counted:
-        lines = (piece for piece in pieces if isinstance(piece, Lines))
-        for blocks in own(lines, lambda block: len(block.data), range(shares)):
-            first = blocks[0].numbers.start
-            found = subset(reader.decoded(file, blocks, field), file, decoding.seed)
-            yield Range(first, digest(first, [hash_bytes(block.data) for block in blocks]), batches(found))
-        return
-    starts = [section.first_row for section in sections]
-    found = subset(reader.decoded(file, pieces, field), file, decoding.seed)
-    for after, rows in groupby(found, lambda each: bisect_right(starts, each.rows.numbers[0])):
-        even = _even(batches(rows), size // _BATCHES_A_RANGE)
-        for held in own(even, lambda batch: int(row_bytes(batch[0]).sum()), sections[after - 1].shares):
+    def _of_row_groups(
+        self, groups: RowGroups, field: TextField, decode: Callable[[Iterable[Rows]], Iterator[Batch]]
+    ) -> Iterator[Range]:
+        def verified(indices: list[int], expected: str) -> Iterator[Batch]:
+            yield from decode(groups.read(field, indices))
+            if groups.hash(indices) != expected:
+                raise changed(self.file)
+
+        total, taken = sum(groups.sizes) or 1, 0
+        for _, run in _runs(range(len(groups.sizes)), groups.sizes.__getitem__, self.size):
+            indices = list(run)
+            size = sum(groups.sizes[index] for index in indices)
+            is_cut = size > 2 * self.size
+            sharing = max(round(self.count * size / total), 1) if is_cut else 1
+            turns, taken = [(taken + turn) % self.count for turn in range(sharing)], taken + sharing
+            if self.index in turns and is_cut:
+                yield from self._of_batches(decode(groups.read(field, indices)), turns)
+            elif self.index in turns:
+                stored = groups.hash(indices)
+                yield Range(groups.first_rows[indices[0]], stored, verified(indices, stored))
+
+    def _of_batches(self, found: Iterable[Batch], turns: Sequence[int]) -> Iterator[Range]:
+        even = _even(found, self.size // _BATCHES_A_RANGE)
+        for held in self._own(even, lambda batch: int(row_bytes(batch[0]).sum()), turns):
             yield Range(held[0][0]["source_row"][0].as_py(), digest([_hash(*batch) for batch in held]), held)
+
+    def _own(self, items: Iterable[Item], size_of: Callable[[Item], int], turns: Sequence[int]) -> Iterator[list[Item]]:
+        """The shares in `turns` take the runs in turn."""
+        runs = _runs(items, size_of, self.size)
+        return (list(run) for number, run in runs if turns[number % len(turns)] == self.index)
 
 
 def _probe(reader: FileReader, file: SourceFile, stream: IO[bytes], field: TextField) -> bool:
@@ -114,38 +135,27 @@ def _runs(items: Iterable[Item], size_of: Callable[[Item], int], size: int) -> I
     return ((number, map(itemgetter(1), run)) for number, run in groupby(numbered(), itemgetter(0)))
 
 
-def _sections(groups: Sequence[tuple[int, int]], size: int, shares: int) -> list[_Section]:
-    """`groups` has the rows and the bytes of each row group. A section gets as many shares as its size is worth."""
-    firsts = list(accumulate((rows for rows, _ in groups), initial=1))
-    total, taken, sections = sum(size for _, size in groups) + 1, 0, []
-    for _, run in _runs(range(len(groups)), lambda index: groups[index][1], size):
-        indices = list(run)
-        count = max(round(shares * sum(groups[index][1] for index in indices) / total), 1)
-        sections.append(_Section(firsts[indices[0]], indices, [(taken + turn) % shares for turn in range(count)]))
-        taken += count
-    return sections
-
-
 def _even(found: Iterable[Batch], size: int) -> Iterator[Batch]:
     """Batches that end at the row which fills `size`. A reader's own may depend on the size of the whole file."""
     held: list[pa.RecordBatch] = []
-    filled = unseen = 0  # `unseen`: rows that a reader counted and did not give.
+    room, missing = size, 0  # `missing`: rows that a reader counted and did not give, for `rows_add_up`.
     for batch, count in found:
-        ends, start, unseen = np.cumsum(row_bytes(batch)) + filled, 0, unseen + count - len(batch)
-        base = 0
-        while (stop := int(np.searchsorted(ends, base + size)) + 1) <= len(batch):
-            joined = _joined([*held, batch[start:stop]])
-            yield joined, len(joined) + unseen
-            held, start, base, unseen = [], stop, int(ends[stop - 1]), 0
-        held += [batch[start:]] if start < len(batch) else []
-        filled = int(ends[-1]) - base
+        missing += count - len(batch)
+        while len(batch):
+            ends = np.cumsum(row_bytes(batch))
+            stop = min(int(np.searchsorted(ends, room)) + 1, len(batch))
+            held.append(batch[:stop])
+            batch, room = batch[stop:], room - int(ends[stop - 1])
+            if room <= 0:
+                yield _joined(held, missing)
+                held, room, missing = [], size, 0
     if held:
-        joined = _joined(held)
-        yield joined, len(joined) + unseen
+        yield _joined(held, missing)
 
 
-def _joined(slices: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return slices[0] if len(slices) == 1 else pa.concat_batches(slices)
+def _joined(slices: list[pa.RecordBatch], missing: int) -> Batch:
+    batch = slices[0] if len(slices) == 1 else pa.concat_batches(slices)
+    return batch, len(batch) + missing
 
 
 def _hash(batch: pa.RecordBatch, count: int) -> str:

@@ -54,21 +54,21 @@ def opened(file: SourceFile, place: str) -> Iterator[IO[bytes]]:
     try:
         stream = open(place, "rb", buffering=BUFFER_BYTES)  # noqa: SIM115
     except FileNotFoundError:
-        raise _changed(file) from None
+        raise changed(file) from None
     with stream:
         if file.size < _READ_WHOLE_BYTES:
             data = stream.read(file.size + 1)
             if hash_bytes(data) != file.hash:
-                raise _changed(file)
+                raise changed(file)
             yield io.BufferedReader(io.BytesIO(data), BUFFER_BYTES)
             return
         before = stamp(os.fstat(stream.fileno()))
         if before[0] != file.size:
-            raise _changed(file)
+            raise changed(file)
 
         def require_unchanged() -> None:
             if not os.path.exists(place) or hash_file(place) != file.hash or stamp(os.stat(place)) != before:
-                raise _changed(file) from None
+                raise changed(file) from None
 
         try:
             yield stream
@@ -78,7 +78,7 @@ def opened(file: SourceFile, place: str) -> Iterator[IO[bytes]]:
         require_unchanged()
 
 
-def _changed(file: SourceFile) -> UserError:
+def changed(file: SourceFile) -> UserError:
     if file.downloaded:
         return UserError(f"the store's copy of {file.path} is damaged. Run `data-assets verify`, and build again.")
     return TransientError(f"{file.path} changed while it was being read. Build again once it is complete.")

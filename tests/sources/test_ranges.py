@@ -67,7 +67,9 @@ def in_ranges(name, content, size, shares, skip=0, take=None, rate=1.0, **keys):
     file = SourceFile(name, len(content), "", rate=rate, skip=skip, take=take)
     decoding, found = decoding_of(Source(path=name, **keys)), []
     for share in range(shares):
-        for each in ranges.ranges_of(file, io.BufferedReader(io.BytesIO(content)), decoding, None, size, share, shares):
+        for each in ranges.Share(file, decoding, size, share, shares).ranges(
+            io.BufferedReader(io.BytesIO(content)), None
+        ):
             batches = list(each.batches)
             assert all(len(batch) == count for batch, count in batches)
             found.append((each.first_row, each.hash, [row for batch, _ in batches for row in batch.to_pylist()]))
@@ -129,6 +131,31 @@ def test_ranges_of_parquet_give_its_rows_whatever_the_shares(seed):
     assert hashes == in_ranges("a.parquet", content, 2000, 1, skip, take)[0]
 
 
+def test_small_row_groups_are_known_by_their_stored_bytes_and_their_schema():
+    table = pa.Table.from_pylist(records(60)).append_column("day", pa.array(range(60), pa.int32()))
+
+    def found(table):
+        content = parquet(table, row_group_size=4, compression="none", write_statistics=False)
+        share = ranges.Share(SourceFile("a.parquet", len(content), ""), decoding_of(Source(path="a")), 3000, 0, 1)
+        return {each.hash for each in share.ranges(io.BufferedReader(io.BytesIO(content)), None)}
+
+    hashes = found(table)
+    for row in (0, 30, 59):
+        edited = table.set_column(2, "day", pa.array([99 if day == row else day for day in range(60)], pa.int32()))
+        assert len(found(edited) - hashes) == 1
+    dated = table.set_column(2, "day", table["day"].cast(pa.date32()))
+    assert not found(dated) & hashes
+
+
+def test_row_groups_that_change_once_they_are_hashed_are_refused(tmp_path):
+    (path := tmp_path / "a.parquet").write_bytes(content := parquet(records(60), row_group_size=4, compression="none"))
+    share = ranges.Share(SourceFile("a.parquet", len(content), ""), decoding_of(Source(path="a")), 3000, 0, 1)
+    with path.open("rb", buffering=100) as stream, pytest.raises(TransientError, match="changed while"):
+        first = next(share.ranges(stream, None))
+        path.write_bytes(content.replace(b"river", b"rover"))
+        list(first.batches)
+
+
 def test_ranges_of_a_text_file_give_its_lines():
     lines = [f"Line {number}" if number % 5 else "" for number in range(500)]
     hashes, found = in_ranges("a.txt", codecs.BOM_UTF8 + "\r\n".join(lines).encode(), 1000, 2, per_line=True)
@@ -184,7 +211,7 @@ def test_another_file_reads_no_range_again_and_a_lost_chunk_only_its_own(corpus,
     before = chunk_files(corpus.source())
     corpus.write("data/a.jsonl", ["Before."])
     corpus.write("data/c.jsonl", ["After."])
-    with mock.patch.object(ranges, "ranges_of", side_effect=AssertionError):
+    with mock.patch.object(ranges, "Share", side_effect=AssertionError):
         assert chunk_files(corpus.source())[1:-1] == before
     corpus.store.objects.path(before[1]["documents"]).unlink()
     assert chunk_files(corpus.source())[1:-1] == before

@@ -1,14 +1,16 @@
 """Parquet and Arrow files, and any batch of columns as rows."""
 
 import io
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from blake3 import blake3
 
 from data_assets.sources.readers.records import divide, encode_json
 from data_assets.sources.readers.rows import (
@@ -31,40 +33,51 @@ _NOT_UTF8 = b"\xff"
 _STREAM_END = b"\0\0\0\0"
 
 
-def row_groups(stream: IO[bytes]) -> list[tuple[int, int]]:
-    """The rows of each, and its bytes before compression."""
-    footer = pq.read_metadata(stream)
-    groups = map(footer.row_group, range(footer.num_row_groups))
-    return [(group.num_rows, group.total_byte_size) for group in groups]
+class RowGroups:
+    """A Parquet file."""
 
+    def __init__(self, stream: IO[bytes], allowance: Allowance) -> None:
+        self._stream, self._allowance = stream, allowance
+        self._file = pq.ParquetFile(stream, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
+        allowance.spend(0, self._file.metadata.num_rows)
+        self._groups = list(map(self._file.metadata.row_group, range(self._file.num_row_groups)))
+        self.sizes: list[int] = [group.total_byte_size for group in self._groups]  # Before compression.
+        self.first_rows = list(accumulate((group.num_rows for group in self._groups), initial=1))
 
-def read_parquet(
-    stream: IO[bytes], field: TextField, allowance: Allowance, skipped_groups: Container[int] = ()
-) -> Iterator[Rows]:
-    file = pq.ParquetFile(stream, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
-    allowance.spend(0, file.metadata.num_rows)
-    first, rows = 1, _FIRST_BATCH_ROWS
-    for index in range(file.num_row_groups):
-        group = file.metadata.row_group(index)
-        if index in skipped_groups:
-            first += group.num_rows
-            continue
-        if group.num_rows and group.total_byte_size > 2 * MAX_DOCUMENT_BYTES * group.num_rows:
-            raise too_large(first)
-        values = sum(group.column(column).num_values for column in range(group.num_columns))
-        if values > MAX_VALUES * group.num_rows:
-            raise too_many_values(first)
-        most = min(_BATCH_BYTES * group.num_rows // (group.total_byte_size + 1) + 1, _BATCH_ROWS)
-        expected = first + group.num_rows
-        for batch in file.iter_batches(min(rows, most), [index], use_threads=False):
-            # A dictionary hides how large the rows are, so each batch sizes the next.
-            rows = min(_BATCH_BYTES * len(batch) // (batch.nbytes + 1) + 1, 8 * rows, _BATCH_ROWS)
-            file.reader.set_batch_size(min(rows, most))
-            allowance.spend(batch.nbytes)
-            yield batch_rows(batch, first, field)
-            first += len(batch)
-        if first != expected:
-            raise EOFError(f"row group {index} does not hold the {group.num_rows:,} rows that the footer lists")
+    def read(self, field: TextField, indices: Sequence[int] | None = None) -> Iterator[Rows]:
+        rows = _FIRST_BATCH_ROWS
+        for index in range(len(self._groups)) if indices is None else indices:
+            group, first = self._groups[index], self.first_rows[index]
+            if group.num_rows and group.total_byte_size > 2 * MAX_DOCUMENT_BYTES * group.num_rows:
+                raise too_large(first)
+            values = sum(group.column(column).num_values for column in range(group.num_columns))
+            if values > MAX_VALUES * group.num_rows:
+                raise too_many_values(first)
+            most = min(_BATCH_BYTES * group.num_rows // (group.total_byte_size + 1) + 1, _BATCH_ROWS)
+            for batch in self._file.iter_batches(min(rows, most), [index], use_threads=False):
+                # A dictionary hides how large the rows are, so each batch sizes the next.
+                rows = min(_BATCH_BYTES * len(batch) // (batch.nbytes + 1) + 1, 8 * rows, _BATCH_ROWS)
+                self._file.reader.set_batch_size(min(rows, most))
+                self._allowance.spend(batch.nbytes)
+                yield batch_rows(batch, first, field)
+                first += len(batch)
+            if first != self.first_rows[index + 1]:
+                raise EOFError(f"row group {index} does not hold the {group.num_rows:,} rows that the footer lists")
+
+    def hash(self, indices: Sequence[int]) -> str:
+        """Of these row groups as they are stored, wherever in the file that is, and of what it takes to decode them."""
+        hasher = blake3(self._file.schema_arrow.remove_metadata().serialize().to_pybytes())
+        for index in indices:
+            group = self._groups[index]
+            for column in map(group.column, range(group.num_columns)):
+                size, form = column.total_compressed_size, (column.physical_type, column.compression, column.num_values)
+                hasher.update(encode_json([self.first_rows[index], group.num_rows, group.total_byte_size, size, form]))
+                offsets = (column.dictionary_page_offset or 0, column.data_page_offset)
+                self._stream.seek(min((offset for offset in offsets if offset > 0), default=0))
+                while size > 0 and (block := self._stream.read(min(size, BLOCK_BYTES))):
+                    hasher.update(block)
+                    size -= len(block)
+        return hasher.hexdigest()
 
 
 def read_arrow(stream: IO[bytes], field: TextField, allowance: Allowance) -> Iterator[Rows]:

@@ -3,7 +3,7 @@
 import io
 import tempfile
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -16,7 +16,7 @@ from data_assets.errors import UserError
 from data_assets.sources.decoding import Decoding, Format, format_of
 from data_assets.sources.picking import Picker, nothing_to_read
 from data_assets.sources.readers.archives import ARCHIVE_ERRORS, Entry, Member, members, read_samples
-from data_assets.sources.readers.columnar import read_arrow, read_parquet
+from data_assets.sources.readers.columnar import RowGroups, read_arrow
 from data_assets.sources.readers.delimited import read_delimited
 from data_assets.sources.readers.json_rows import decode_lines, read_json
 from data_assets.sources.readers.rows import BLOCK_BYTES, Allowance, BadFileError, Rows, TextField
@@ -132,12 +132,10 @@ class FileReader:
             raise UserError(f"{path} is an archive inside an archive. Unpack the outer one, or `exclude` this one.")
         return None
 
-    def pieces(
-        self, file: SourceFile, stream: IO[bytes], field: TextField, skipped_groups: Container[int] = ()
-    ) -> Iterator[Rows | Lines]:
+    def pieces(self, file: SourceFile, stream: IO[bytes], field: TextField) -> Iterator[Rows | Lines]:
         """The first half of `read`, for a file that is no archive. Lines are left for `decoded`."""
         with _naming(file.path):
-            yield from self._pieces(stream, self.format(file.path), Allowance(file.size), field, True, skipped_groups)
+            yield from self._pieces(stream, self.format(file.path), Allowance(file.size), field, seekable=True)
 
     def decoded(self, file: SourceFile, pieces: Iterable[Rows | Lines], field: TextField) -> Iterator[FileRows]:
         with _naming(file.path):
@@ -149,13 +147,7 @@ class FileReader:
         return Format("text", form.compression) if self._decoding.files else form
 
     def _pieces(
-        self,
-        stream: IO[bytes],
-        form: Format,
-        allowance: Allowance,
-        field: TextField,
-        seekable: bool,
-        skipped_groups: Container[int] = (),
+        self, stream: IO[bytes], form: Format, allowance: Allowance, field: TextField, seekable: bool
     ) -> Iterator[Rows | Lines]:
         with self._opened(stream, form, allowance, seekable) as content:
             if form.kind == "text" and not self._decoding.per_line:
@@ -167,7 +159,7 @@ class FileReader:
             elif form.kind in ("warc", "wet"):
                 yield from read_warc(content, form.kind, allowance, self.left_out)
             elif form.kind == "parquet":
-                yield from read_parquet(content, field, allowance, skipped_groups)
+                yield from RowGroups(content, allowance).read(field)
             elif form.kind == "arrow":
                 yield from read_arrow(content, field, allowance)
             elif form.kind in ("json", "jsonl"):

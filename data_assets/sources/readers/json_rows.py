@@ -193,7 +193,8 @@ class _Nesting:
         plain = b"_" + block[1:] if self._escaping else block
         data = np.frombuffer(plain, np.uint8)
         quotes = np.flatnonzero(data == ord('"'))
-        if plain.endswith(b"\\") or (data.take(quotes[:, None] - [1, 2], mode="clip") == ord("\\")).all(axis=1).any():
+        suspects = quotes[data[quotes - 1] == ord("\\")]
+        if plain.endswith(b"\\") or (data[suspects - 2] == ord("\\")).any():
             data = np.frombuffer(plain := plain.replace(b"\\\\", b"__"), np.uint8)  # Slow, and seldom needed.
         self._escaping = plain.endswith(b"\\")
         quotes = quotes[(quotes == 0) | (data[quotes - 1] != ord("\\"))]
