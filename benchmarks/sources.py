@@ -1,15 +1,18 @@
 """Reading sources into `chunks`: each format beside its own library, many small files, and memory.
 
-    python -m benchmarks.sources CORPUS [--large CORPUS10] [--only whole,formats,shapes,files,memory]
+    python -m benchmarks.sources CORPUS [--large CORPUS10] [--only whole,formats,shapes,large,files,memory]
 
 The format rows time one unit of work in this process, on one core. Their floor reads the same file with the format's
-usual library and writes Parquet as chunks are written: with no ids, hashes, meta column or checks.
+usual library and writes Parquet as chunks are written: with no ids, hashes, meta column or checks. The rows of
+`large` time whole builds to shards, with a tokenizer that is already fitted, of the corpus as one file and as 16.
 """
 
 import bz2
 import gzip
 import json
 import lzma
+import os
+import shutil
 import tarfile
 import tempfile
 import time
@@ -41,6 +44,7 @@ from data_assets.store.tables import write_parquet
 Records = list[dict[str, Any]]
 SAMPLE_BYTES = 40_000_000
 SMALL_FILES = 100_000
+LARGE_FILE_AS = 16
 
 
 def all_records(corpus: Path) -> Iterator[dict[str, Any]]:
@@ -166,6 +170,34 @@ def shapes(corpus: Path) -> None:
             compare(label, ending, records)
 
 
+def one_large_file(corpus: Path) -> None:
+    records = [{"id": record["id"], "text": record["text"]} for record in all_records(corpus)]
+    step = -(-len(records) // LARGE_FILE_AS)
+    with tempfile.TemporaryDirectory() as name:
+        (fitting := Path(name) / "fitting.jsonl").write_bytes(lines(records[:: len(records) // 200 + 1]))
+        sections = {"tokenizers": {"bpe": {"train_on": ["fitting"]}}, "patches": False}
+        sources = {"fitting": {"path": str(fitting)}, "data": {"path": "data"}}
+        config = harness.write_config(Path(name) / "fitted", sources=sources, **sections)
+        (config.parent / "data").mkdir()
+        harness.data_assets(config, "build", "--select", "shards", "--partition", "fitting")
+
+        def build(folder: Path, files: dict[str, Records], ending: str) -> float:
+            if not folder.exists():
+                shutil.copytree(config.parent, folder)
+            for stem, rows in files.items():
+                FORMATS[ending][0](rows, folder / "data" / f"{stem}.{ending}")
+            os.sync()
+            return harness.data_assets(folder / config.name, "build", "--select", "shards").seconds
+
+        for ending in ("jsonl", "jsonl.zst", "parquet"):
+            with tempfile.TemporaryDirectory(dir=name) as own:
+                parts = {f"{n:02}": records[n * step : (n + 1) * step] for n in range(LARGE_FILE_AS)}
+                many = build(Path(own) / "many", parts, ending)
+                one = build(Path(own) / "one", {"all": records}, ending)
+                appended = build(Path(own) / "one", {"all": [*records, {"id": "new", "text": "One more."}]}, ending)
+            print_row(ending, many, one, one / many, appended, appended / one)
+
+
 def build_chunks(sources: dict[str, Any]) -> tuple[harness.Run, float]:
     with harness.project(sources=sources) as config:
         return harness.data_assets(config, "build", "--select", "chunks"), harness.text_bytes(config) / 1e6
@@ -193,10 +225,10 @@ def small_files(corpus: Path) -> None:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--only", default="whole,memory,files,formats,shapes", type=lambda text: text.split(","))
+    parser.add_argument("--only", default="whole,memory,large,files,formats,shapes", type=lambda text: text.split(","))
     options = parser.parse_args()
-    print_header(["whole process", "measured", "target or floor"])
     if {"whole", "memory"} & set(options.only):
+        print_header(["whole process", "measured", "target or floor"])
         run, megabytes = build_chunks(harness.corpus_sources(options.corpus))
         print_row(f"`chunks` from jsonl.zst, {megabytes:,.0f} MB", f"{megabytes / run.seconds:.0f} MB/s", "120 MB/s")
         if options.large and "memory" in options.only:
@@ -208,9 +240,13 @@ def main() -> None:
             print_row(
                 "peak memory, one to ten times", f"{peaks}, {large.peak_bytes / run.peak_bytes - 1:+.0%}", "under +20%"
             )
+    if "large" in options.only:
+        print_header(["format", "16 files, s", "one file, s", "ratio (target 1)", "one more row, s", "of a build"])
+        one_large_file(options.corpus)
     pa.set_cpu_count(1)
     collect_garbage_rarely()  # As in a worker.
-    print_header(["text", "format", "MB of text a second", "its library", "ratio (at least 0.5)"])
+    if {"formats", "shapes"} & set(options.only):
+        print_header(["text", "format", "MB of text a second", "its library", "ratio (target 0.7)"])
     for name, measure in (("formats", formats), ("shapes", shapes)):
         if name in options.only:
             measure(options.corpus)
