@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks import harness
 
-WITH_LARGE = ("shards", "builds", "sources", "tokens", "loading", "exports", "entropy", "curation_dedup", "cluster")
-CORPUS_ONLY = ("streaming", "curation", "dagster_runs", "patchers")
+WITH_LARGE = ("shards", "builds", "sources", "tokens", "loading", "exports", "entropy", "cluster")
+CORPUS_ONLY = ("streaming", "curation", "curation_dedup", "dagster_runs", "patchers")
 MODULES = (*WITH_LARGE, *CORPUS_ONLY, "planning", "filters", "extraction", "steps", "matrix")
 
 
@@ -23,8 +23,8 @@ def main() -> None:
     large = ["--large", options.large] if options.large else []
     arguments = {name: [options.corpus, *large] for name in (*WITH_LARGE, "matrix")}
     arguments |= {name: [options.corpus] for name in CORPUS_ONLY}
-    arguments |= {"planning": [], "extraction": [options.pages], "steps": [options.crawl]}
-    arguments["filters"] = [options.pages]
+    arguments |= {"planning": [], "filters": [options.pages], "extraction": [options.pages], "steps": [options.crawl]}
+    arguments["curation_dedup"] += ["--documents", "2000000", "20000000"] if options.large else []
     failed = []
     for name in options.only:
         print(f"\n## {name}", flush=True)

@@ -1,6 +1,6 @@
 """A build on a Ray cluster of two one-core nodes beside a local build on the same cores, and with a node killed.
 
-The cluster runs on this machine, in a network namespace that has only loopback.
+The cluster runs on this machine, in a network namespace that has only loopback. That needs `unshare` and `ip`.
 """
 
 import json

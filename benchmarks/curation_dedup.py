@@ -1,9 +1,9 @@
 """Near dedup across partitions: beside datatrove, on short documents, after new data, and against brute force.
 
-    python -m benchmarks.curation_dedup CORPUS [--large CORPUS10] [--only PART ...]
+    python -m benchmarks.curation_dedup CORPUS [--only PART ...] [--documents N ...]
 
-Each build is timed from finished chunks, with the start of its workers and without its warnings. `--large` is not read,
-and adds ten times as many short documents. `costs` gives the CPU time and the output of each kind of unit.
+Each build is timed from finished chunks, with the start of its workers and without its warnings.
+`costs` gives the CPU time and the output of each kind of unit.
 """
 
 import argparse
@@ -76,7 +76,7 @@ def datatrove(options: argparse.Namespace) -> None:
 
 def small(options: argparse.Namespace) -> None:
     print_header(["Documents of 100 bytes", "Seconds", "Documents a second", "Peak GB"])
-    for count in (options.documents, *[10 * options.documents] * bool(options.large)):
+    for count in options.documents:
         with small_documents(options.corpus, count) as config:
             run = select(config, ACROSS)
             print_row(f"{count:,}", run.seconds, f"{count / run.seconds:,.0f}", run.peak_bytes / 1e9)
@@ -166,7 +166,7 @@ def costs(options: argparse.Namespace) -> None:
 
     with two_sources(texts_of(options.corpus / "rust") * 2, 1) as config:
         measure("Warming up", config)
-    with small_documents(options.corpus, options.documents // 2) as config:
+    with small_documents(options.corpus, options.documents[0] // 2) as config:
         measure("100 bytes each", config)
     with harness.project(sources=harness.corpus_sources(options.corpus)) as config:
         measure("The corpus", config)
@@ -174,9 +174,9 @@ def costs(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parts = {part.__name__: part for part in (datatrove, small, incremental, accuracy, costs)}
-    parser = harness.parser(__doc__)
+    parser = harness.parser(__doc__, large=False)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--documents", type=int, default=2_000_000, help="how many short ones")
+    parser.add_argument("--documents", type=int, nargs="+", default=[2_000_000], help="how many short ones")
     options = parser.parse_args()
     warm_up()
     for part in options.only:
