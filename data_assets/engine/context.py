@@ -66,6 +66,10 @@ class Context:
 
     def run(self, units: Sequence[Unit], *, checked: bool = True) -> list[Part]:
         """The parts that the units give, in order. Those on the way to an asset's output are not `checked`."""
+        return [part for parts in self.run_each(units, checked=checked) for part in parts]
+
+    def run_each(self, units: Sequence[Unit], *, checked: bool = True) -> list[list[Part]]:
+        """As `run`, with a list for each unit."""
         return self._run(units, [c.bound(self._facts) for c in self.checks if checked and c.scope == "chunk"])
 
     def map_chunks(self, work: Work, roles: Sequence[str], needs: Needs = "core") -> Output:
@@ -95,7 +99,8 @@ class Context:
         inputs = {role: file for m in self.inputs.values() for role, file in m.parts[0].files.items()}
         fitted_on = {str(manifest.partition): manifest.data_version for manifest in self.partitions}
         try:
-            parts = self._run([Unit(key, partial(_fit, work, fitted_on), inputs, size, needs, reads)], (), fitted=True)
+            unit = Unit(key, partial(_fit, work, fitted_on), inputs, size, needs, reads)
+            (parts,) = self._run([unit], (), fitted=True)
         except OutOfMemoryError:
             if not reads:
                 raise
@@ -113,7 +118,7 @@ class Context:
             facts["earlier_bytes"] = self._earlier_bytes(parts)
         checks = [check.bound(self._facts if check.scope == "chunk" else facts) for check in self.checks]
         if whole := [check for check in checks if check.needs_query(facts)]:
-            parts = [*parts, *replace(self, cost=Cost())._run([self._query_unit(whole, parts)], ())]
+            parts = [*parts, *replace(self, cost=Cost())._run([self._query_unit(whole, parts)], ())[0]]
         return [
             replace(check, sql=scoped(check.sql, self.node, self.views)).judge(
                 [part.findings[check.name] for part in parts if check.name in part.findings], facts
@@ -151,7 +156,7 @@ class Context:
         files = [file for listed in pieces.values() for piece in listed for file in piece.files.values()]
         return Unit(digest(self.node, queries_key(checks), pieces), partial(_find, checks, views, pieces), reads=files)
 
-    def _run(self, units: Sequence[Unit], checks: Sequence[Check], fitted: bool = False) -> list[Part]:
+    def _run(self, units: Sequence[Unit], checks: Sequence[Check], fitted: bool = False) -> list[list[Part]]:
         done: dict[str, list[Part]] = {}
         missing: dict[str, Unit] = {}
         wanted, views = queries_key(checks), views_in(" ".join(check.sql for check in checks), self.views)
@@ -166,7 +171,7 @@ class Context:
             done[unit.key] = parts
             self.cost.units_run += 1
             self.cost.bytes_run += unit.size
-        return [part for unit in units for part in done[unit.key]]
+        return [done[unit.key] for unit in units]
 
     def _dispatch(self, jobs: Sequence[Job]) -> Iterator[tuple[Unit, list[Part]]]:
         """Each unit's parts, as it ends. A bounded number are in flight, and the first error ends them all."""
