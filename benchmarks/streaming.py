@@ -34,18 +34,19 @@ from data_assets.store.hashing import digest, hash_bytes
 from data_assets.store.objects import File
 from data_assets.store.refs import Node
 from data_assets.store.releases import release_path
-from data_assets.store.remote import object_name, open_remote
+from data_assets.store.remote import RemoteStore, object_name, open_remote
 from data_assets.store.snapshots import served
 
 URL = "s3://bucket/corpus"
 STEP_ROWS = 256
+ENLARGED = [(100_000, 10), (100_000, 5_000)]  # Shards and partitions.
 
 FIRST_BATCH = """
 import json, sys, time
 import data_assets.loading.reader, data_assets.loading.loader, s3fs
 started = time.perf_counter()
-loader = data_assets.open_store(sys.argv[1], cache_dir=sys.argv[2]).token_batches()
-if state := json.loads(sys.argv[3]):
+loader = data_assets.open_store(sys.argv[1], release=sys.argv[2], cache_dir=sys.argv[3]).token_batches()
+if state := json.loads(sys.argv[4]):
     loader.load_state_dict(state)
 next(iter(loader))
 print(time.perf_counter() - started)
@@ -99,21 +100,21 @@ def release_twice(corpus: Path, folder: Path) -> tuple[Path, float]:
     total = sum(len(row["text"]) for file in harness.corpus_files(corpus) for row in harness.read_records(file))
     texts = texts[: int(np.searchsorted(np.cumsum(list(map(len, texts))), total / 100))]
     sources = harness.corpus_sources(corpus) | {"news": {"path": "news.jsonl"}}
-    config = harness.write_config(folder, sources=sources, patches=False, tokenizers={"bpe": {"sample_mb": 20}})
+    mixtures = {"mix": {"phases": [{"tokens": total // 4, "weights": {"*": 1}}]}}  # Somewhat under an epoch.
+    tokenizers = {"bpe": {"sample_mb": 20}}
+    config = harness.write_config(folder, sources=sources, patches=False, tokenizers=tokenizers, mixtures=mixtures)
     sent = []
     for name in ("v1", "v2"):
         (folder / "news.jsonl").write_text("".join(json.dumps({"text": f"{name} {text}"}) + "\n" for text in texts))
-        harness.data_assets(config, "build", "--select", "shards")
+        harness.data_assets(config, "build", "--select", "mixture")
         create_release(project := graph.open_project(config), name)
         sent.append(moved("received", partial(push, project.store, name, URL)))
     return config, sent[1] / sent[0]
 
 
-def publish_enlarged(release: str, name: str, shards: int, partitions: int) -> None:
+def publish_enlarged(store: RemoteStore, name: str, shards: int, partitions: int) -> None:
     """A release whose manifests list the pushed shards again and again, so that it is large and takes no room."""
-    with tempfile.TemporaryDirectory() as cache:
-        store = open_remote(URL, release, cache, 1, None)
-        manifests = served(store, "shards/bpe")
+    manifests = served(store, "shards/bpe")
     parts, keys = cycle(part for each in manifests for part in each.parts), [f"p{n:05}" for n in range(partitions)]
     enlarged = [
         replace(manifests[0], partition=key, id=digest(key), parts=list(islice(parts, shards // partitions)))
@@ -147,9 +148,9 @@ def litdata_batches(config: Path, folder: Path, endpoint: str) -> Callable[[], I
     cache.merge()
     fsspec.filesystem("s3").put(str(folder / "litdata"), "bucket/litdata", recursive=True)
     options = {"endpoint_url": endpoint, "aws_access_key_id": "made-up", "aws_secret_access_key": "made-up-secret"}
-    eos_id, cache_dir = open_store(config).tokenizer().eos_token_id, tempfile.mkdtemp(dir=folder)
-    opened = partial(StreamingDataset, "s3://bucket/litdata", cache_dir, shuffle=True, storage_options=options)
-    return lambda: three_tensors(opened(item_loader=TokensLoader(SEQ_LEN + 1)), eos_id)
+    eos_id, loader = open_store(config).tokenizer().eos_token_id, partial(TokensLoader, SEQ_LEN + 1)
+    opened = partial(StreamingDataset, "s3://bucket/litdata", shuffle=True, storage_options=options)
+    return lambda: three_tensors(opened(tempfile.mkdtemp(dir=folder), item_loader=loader()), eos_id)
 
 
 def mixing(config: Path, shuffle: str) -> list[float]:
@@ -182,8 +183,8 @@ def main() -> None:
         size, tokens = sum(file.size for file in files), sum(part.counts["tokens"] for part in parts)
         print(f"{len(files)} shards, {size / 1e6:,.0f} MB, {tokens / 1e6:,.0f} million tokens")
 
-        def cold(cache_gb: float = 20, **options: Any) -> Iterable[Batch]:
-            reader = open_store(URL, cache_dir=tempfile.mkdtemp(dir=folder), cache_gb=cache_gb)
+        def cold(cache_gb: float = 20, release: str = "v2", **options: Any) -> Any:
+            reader = open_store(URL, release=release, cache_dir=tempfile.mkdtemp(dir=folder), cache_gb=cache_gb)
             return reader.token_batches(SEQ_LEN, BATCH_SIZE, **options)
 
         def download() -> None:
@@ -194,17 +195,34 @@ def main() -> None:
 
         harness.print_header(["Work", "Measured", "Target"])
         next(iter(cold()))  # Numba's functions are loaded, as litdata is imported, before the clock starts.
-        theirs = tokens_a_second(litdata_batches(config, folder, endpoint))
-        ours, bare = tokens_a_second(cold), tokens / harness.timed(download)[0] / 1e6
+        litdata = litdata_batches(config, folder, endpoint)
+        tries = [
+            (tokens_a_second(litdata), tokens_a_second(cold), tokens / harness.timed(download)[0] / 1e6)
+            for _ in range(3)
+        ]
+        theirs, ours, bare = np.median(tries, axis=0).tolist()
         harness.print_row(
             f"Cold cache: {ours:.1f} million tokens a second, over litdata's {theirs:.1f}", ours / theirs, 2
         )
         harness.print_row(f"the same, over a bare parallel download's {bare:.1f}", ours / bare, "or 0.8")
 
-        loader: Any = cold()
-        for label, state in {"": None, " after a resume": loader.state_dict(batches_consumed=len(loader) // 2)}.items():
-            run = harness.run(sys.executable, "-c", FIRST_BATCH, URL, tempfile.mkdtemp(dir=folder), json.dumps(state))
-            harness.print_row(f"Seconds to the first batch{label}", float(run.output), "at most 2")
+        for shards, partitions in [(len(files), None), *ENLARGED]:
+            release, label = "v2", f"{shards:,} shards"
+            if partitions:
+                release = f"large-{partitions}"
+                publish_enlarged(open_remote(URL, "v2", folder / "cache", 1, None), release, shards, partitions)
+                label += f" ({shards * size / len(files) / 1e12:.1f} TB) in {partitions:,} partitions"
+            loader = cold(release=release)
+            for state in (None, loader.state_dict(batches_consumed=len(loader) // 2)):
+                cache = tempfile.mkdtemp(dir=folder)
+                seconds = float(
+                    harness.run(sys.executable, "-c", FIRST_BATCH, URL, release, cache, json.dumps(state)).output
+                )
+                harness.print_row(
+                    "the same after a resume" if state else f"Seconds to the first batch of {label}",
+                    seconds,
+                    "at most 2",
+                )
 
         sizes, ended = [0], threading.Event()
 
@@ -224,14 +242,16 @@ def main() -> None:
         machines = [cold(size / 10 / 1e9, rank=rank, world_size=4) for rank in range(4)]
         downloaded = moved("sent", lambda: [sum(map(inputs, each)) for each in machines])
         harness.print_row("Four machines: downloaded, over the data", downloaded / size, "at most 1.5")
-        push(store, "v2", str(folder / "copy"), ["shards"])  # Small partitions take too many requests for moto.
-        for rows in (BATCH_SIZE, 8 * BATCH_SIZE):
-            caches = [folder / f"weighted-{rows}-{rank}" for rank in range(4)]
+        push(store, "v2", str(folder / "copy"), ["mixture"])  # Small partitions take too many requests for moto.
+        for label, options in {"weights": {"weights": {"*": 1}}, "a mixture": {"mixture": "mix"}}.items():
+            caches, read = [Path(tempfile.mkdtemp(dir=folder)) for _ in range(4)], 0
             for rank, cache in enumerate(caches):
                 reader = open_store(f"file://{folder}/copy", cache_dir=cache)
-                sum(map(inputs, reader.token_batches(SEQ_LEN, rows, rank=rank, world_size=4, weights={"*": 1})))
+                read += sum(map(inputs, reader.token_batches(SEQ_LEN, BATCH_SIZE, rank=rank, world_size=4, **options)))
             downloaded = sum(size_of(cache / "downloads") for cache in caches)
-            harness.print_row(f"the same with weights, and {rows} rows a machine", downloaded / size, "at most 1.5")
+            harness.print_row(
+                f"the same with {label}, over the data read", downloaded / (size * read / tokens), "at most 1.5"
+            )
         harness.print_row("A second push after 1% changed, in % of the first", 100 * second_push, "at most 3")
 
         headers = ["Tokens off the partitions' shares, %", "Shards drawn on", "Spread of the documents begun, %"]
