@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import harness
+from benchmarks import harness, readers, shapes
 from benchmarks.peers import FOLDER as PEERS
 from data_assets import open_store
+from data_assets.graph import open_project
 from data_assets.loading.reader import StoreReader
 
 Batch = dict[str, Any]
@@ -169,11 +170,33 @@ def first_batches(name: str, location: Path) -> None:
         harness.print_row(f"`{kind}`", first, resume, round(memory / 1e6), len(state))
 
 
+def awkward_shapes(corpus: Path) -> None:
+    """As `matrix` times them, at the best of three tries. Only a config has sources to compare the store with."""
+    for name, folder, _ in shapes.inputs(corpus, None, ["100-byte documents", "200 partitions"]):
+        sources = {key: {"path": source["path"]} for key, source in harness.corpus_sources(folder).items()}
+        with harness.project(sources=sources, tokenizers={"bpe": {"sample_mb": 5}}, entropy={"sample_mb": 4}) as config:
+            harness.data_assets(config, "build")
+            over_floors(name, config)
+
+
+def over_floors(name: str, config: Path) -> None:
+    root = open_project(config).store.root
+    ways = {"By its config": (config, "full"), "By its folder": (root, "full"), "and in blocks": (root, "block")}
+    harness.print_header([f"Over the floor, on {name}", *ways, "Target"])
+    for method in ("token_batches", "document_batches", "byte_batches", "patch_batches", "examples"):
+        tries = [[readers.loader(where, method, shuffle=shuffle) for _ in range(3)] for where, shuffle in ways.values()]
+        harness.print_row(f"`{method}`", *(float(np.divide(*np.min(each, axis=0))) for each in tries), "at most 10")
+
+
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--store", type=Path, help="the config of a default build of the corpus, to save building it")
     parser.add_argument("--large-store", type=Path, help="likewise, for the larger corpus")
+    parser.add_argument("--shapes", action="store_true", help="only time the loaders on awkward shapes")
     options = parser.parse_args()
+    if options.shapes:
+        awkward_shapes(options.corpus)
+        return
     cores = os.sched_getaffinity(0)
     torch.set_num_threads(1)
     with built(options.corpus, options.store) as location:

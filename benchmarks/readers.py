@@ -37,9 +37,12 @@ def _sizes(loader: Iterable[dict[str, Any]], items: int) -> list[int]:
     return sizes
 
 
-def loader(config: Path, method: str) -> tuple[float, float]:
-    _sizes(getattr(open_store(config), method)(epochs=None), 1)  # Loads Numba's functions.
-    seconds, sizes = timed(lambda: _sizes(getattr(open_store(config), method)(epochs=None), _ITEMS))
+def loader(location: Path, method: str, **options: Any) -> tuple[float, float]:
+    def read(items: int) -> list[int]:
+        return _sizes(getattr(open_store(location), method)(epochs=None, **options), items)
+
+    read(2)  # Loads Numba's functions.
+    seconds, sizes = timed(lambda: read(_ITEMS))
     return seconds, timed(lambda: [np.ones(size, np.uint8).size for size in sizes])[0]
 
 

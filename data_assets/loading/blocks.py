@@ -58,7 +58,7 @@ class BlockDocuments(Documents):
             if self._indexes and documents_in(part, self.split) < part.documents:
                 rows[:] = self._indexes.get(part, self.kind).rows_in(self.split)
             else:
-                rows[:] = np.arange(len(rows)) if self._indexes else self._read_rows(file)
+                rows[:] = self._read_rows(file)
             self._is_loaded[file] = True
         return rows
 
@@ -66,6 +66,7 @@ class BlockDocuments(Documents):
         if self._indexes:
             self._columns.append(RemoteBlocks(self, kind, name, frame, self._indexes))
         else:
+            self._require(kind)
             self._columns.append(MappedBlocks(self, kind, name, frame))
         return self._columns[-1]
 

@@ -7,6 +7,8 @@ plays no part in that, and any batch size that divides the group size gets batch
 from typing import Any
 
 import numpy as np
+from numba import njit
+from numpy.typing import NDArray
 
 from data_assets.loading.documents import open_tokens
 from data_assets.loading.samples import IGNORED, Order, Samples
@@ -29,28 +31,25 @@ class DocumentRows(Samples):
         rows = np.int32(1) if truncation else np.maximum(1, -((1 - tokens.lengths) // (max_length - 1)))
         super().__init__(tokens.documents, np.minimum(rows, tokens.lengths), order)
         self.per_epoch = self.whole.size
-        self._columns = {"input_ids": (tokens.column, tokens.pad_id)}
-        if snapshot.has("structure"):
-            for name in ("ast_types", "ast_depths"):
-                self._columns[name] = tokens.documents.column("structure", name), 0
+        names = ("ast_types", "ast_depths") if snapshot.has("structure") else ()
+        self._structure = {name: tokens.documents.column("structure", name) for name in names}
         self._block, self._pieces = range(0), np.empty((0, 3), np.int64)
 
     def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
         pieces = self._arranged(first, count, rows)
-        lengths = pieces[:, 2] - pieces[:, 1]
-        width = self._max_length if self._fixed else max(1, lengths.max())
-        filled = np.arange(width) < lengths[:, None]
-        batch = {"attention_mask": filled.astype(np.int64)}
-        for name, (column, pad) in self._columns.items():
-            batch[name] = np.full((rows, width), pad, np.int64)
-            batch[name][filled] = column.read(pieces[:count])
-        return batch | {"labels": np.where(filled, batch["input_ids"], IGNORED)}
+        width = self._max_length if self._fixed else _longest(pieces)
+        ids = self._tokens.column.read(own := pieces[:count])
+        mask, input_ids, labels = _with_mask_and_labels(ids, pieces, width, self._tokens.pad_id)
+        more = {name: _padded(column.read(own), pieces, width, 0) for name, column in self._structure.items()}
+        return {"attention_mask": mask, "input_ids": input_ids, **more, "labels": labels}
 
     def partition_ids(self, first: int, count: int) -> Integers:
         ends = [self._tokens.documents.partitions[name].stop for name in self.partitions]
         return np.searchsorted(ends, self._arranged(first, count, count)[:, 0], side="right")
 
     def _arranged(self, first: int, count: int, rows: int) -> Pieces:
+        if count == rows and first in self._block and first + count <= self._block.stop:
+            return self._pieces[first - self._block.start :][:count]
         pieces = np.zeros((rows, 3), np.int64)
         done = 0
         while done < count:
@@ -109,6 +108,35 @@ class DocumentRows(Samples):
             order.append(waiting.pop(best))
             drift += excesses[order[-1]]
         return order
+
+
+@njit(cache=True)
+def _longest(pieces: Pieces) -> int:
+    longest = 1
+    for row in range(len(pieces)):
+        longest = max(longest, pieces[row, 2] - pieces[row, 1])
+    return longest
+
+
+@njit(cache=True)
+def _padded(values: NDArray[np.int32], pieces: Pieces, width: int, pad: int) -> Integers:
+    """A row for each piece, from their values end to end."""
+    rows, at = np.empty((len(pieces), width), np.int64), 0
+    for row in range(len(pieces)):
+        own = values[at : at + pieces[row, 2] - pieces[row, 1]]
+        into, rest = rows[row], rows[row][len(own) :]
+        for index in range(len(own)):
+            into[index] = own[index]
+        for index in range(len(rest)):
+            rest[index] = pad
+        at += len(own)
+    return rows
+
+
+@njit(cache=True)
+def _with_mask_and_labels(ids: NDArray[np.int32], pieces: Pieces, width: int, pad: int) -> tuple[Integers, ...]:
+    mask = _padded(np.ones(len(ids), np.int32), pieces, width, 0)
+    return mask, _padded(ids, pieces, width, pad), _padded(ids, pieces, width, IGNORED)
 
 
 def _flipped(count: int, flips: Integers) -> Integers:

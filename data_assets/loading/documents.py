@@ -4,6 +4,7 @@ One Numba call copies pieces of documents out of many files. It cannot take a ch
 given their addresses, and checks every read against the sizes beside them.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,8 @@ from data_assets.tokenization.report import TokenizerReport
 
 DAMAGED = -1
 MOST_MAPPED = 8192  # Files, for each column. Linux lets a process have 65,530 mappings.
+_AHEAD = 128  # Pieces that are looked up at a time.
+_SHORT = 1024  # Values.
 _EXPECTED = 128  # Files that are announced at a time.
 
 
@@ -65,15 +68,18 @@ class Documents:
                     self._files.append((which, index))
             self.partitions[str(manifest.partition)] = range(first, starts[-1])
         self.rows, self.file_starts, self.own_parts = np.zeros(starts[-1], np.int32), np.array(starts), self.parts(kind)
+        self._starts = starts
         self._open()
 
     def _open(self) -> None:
-        self.snapshot.store.objects.require([part.files[self.kind] for part in self.own_parts])
+        self._require(self.kind)
         for file in range(len(self._files)):
             self.rows_of(file)[:] = self._read_rows(file)
 
     def _read_rows(self, file: int) -> NDArray[np.int32]:
-        return rows_in(self.split, self.own_parts[file], self.snapshot.path(self.own_parts[file], self.kind))
+        if documents_in(part := self.own_parts[file], self.split) == part.documents:
+            return np.arange(part.documents, dtype=np.int32)
+        return rows_in(self.split, part, self.snapshot.path(part, self.kind))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -90,10 +96,15 @@ class Documents:
 
     def locate(self, document: int) -> tuple[int, int]:
         """Its file and row."""
-        return int(self.file_starts.searchsorted(document, "right")) - 1, int(self.rows[document])
+        return bisect_right(self._starts, document) - 1, self.rows.item(document)
 
     def column(self, kind: str, name: str, frame: Frame = Frame()) -> "Column":  # noqa: B008
+        if kind != self.kind:
+            self._require(kind)
         return Column(self, kind, name, frame)
+
+    def _require(self, kind: str) -> None:
+        self.snapshot.store.objects.require([part.files[kind] for part in self.parts(kind)])
 
     def expect(self, files: Sequence[int]) -> None:
         """These files will soon be opened."""
@@ -101,14 +112,14 @@ class Documents:
     def each_file(self, values_of: Callable[[int], NDArray[np.int32]]) -> NDArray[np.int32]:
         """A value for each document."""
         values, files = np.empty(len(self), np.int32), range(len(self._files))
-        for file, (start, stop) in enumerate(pairwise(self.file_starts.tolist())):
+        for file, (start, stop) in enumerate(pairwise(self._starts)):
             if not file % _EXPECTED:
                 self.expect(files[file : file + 2 * _EXPECTED])
             values[start:stop] = values_of(file)
         return values
 
     def by_file(self, sizes: NDArray[np.int32]) -> FileSizes:
-        starts = self.file_starts.tolist()
+        starts = self._starts
         totals = np.array([sizes[start:stop].sum(dtype=np.int64) for start, stop in pairwise(starts)])
         return FileSizes(totals, lambda file: sizes[starts[file] : starts[file + 1]])
 
@@ -128,10 +139,6 @@ class Column:
         self._parts = documents.parts(kind)
         self._mapped: dict[int, MappedFile] = {}
         self._starts, self._addresses = documents.file_starts, np.zeros((len(self._parts), 5), np.int64)
-        self._require_files()
-
-    def _require_files(self) -> None:
-        self._documents.snapshot.store.objects.require([part.files[self._kind] for part in self._parts])
 
     def _path(self, file: int) -> Path:
         return self._documents.snapshot.path(self._parts[file], self._kind)
@@ -155,12 +162,13 @@ class Column:
 
     def lengths_in(self, file: int) -> NDArray[np.int32]:
         """How many values each document has stored."""
-        return np.diff(self.layout(file)[0])[self._documents.rows_of(file)]
+        lengths, rows = np.diff(self.layout(file)[0]), self._documents.rows_of(file)
+        return lengths if len(rows) == len(lengths) else lengths[rows]
 
     def stored(self, document: int) -> NDArray[Any]:
         file, row = self._documents.locate(document)
         mapped = self.file(file)
-        return mapped.values[mapped.offsets[row] : mapped.offsets[row + 1]]
+        return mapped.values[mapped.offsets.item(row) : mapped.offsets.item(row + 1)]
 
     def read(self, pieces: Pieces) -> NDArray[np.int32]:
         """The pieces' values, framed, end to end."""
@@ -261,6 +269,31 @@ def size_of(pieces: Pieces) -> int:
     return size
 
 
+@njit(cache=True)
+def _find(pieces: Pieces, file_starts: Integers, rows: NDArray[np.int32], addresses: Integers, found: Integers) -> None:
+    """Each piece's file, and where its document starts and stops there. The start is below 0 if that cannot be told.
+
+    A short document takes less time to copy than its three cache misses. Each has a loop, so that they overlap.
+    """
+    files, lows, highs, touched = found[0], found[1], found[2], found[3]
+    for piece in range(len(pieces)):
+        files[piece] = last_at_most(file_starts, pieces[piece, 0])
+    for piece in range(len(pieces)):
+        lows[piece] = rows[pieces[piece, 0]]
+    for piece in range(len(pieces)):
+        file, row = files[piece], lows[piece]
+        lows[piece] = -1
+        if row + 1 < addresses[file, 1]:
+            offsets = carray(_pointer(addresses[file, 0]), addresses[file, 1], np.int32)
+            lows[piece], highs[piece] = offsets[row], offsets[row + 1]
+    for piece in range(len(pieces)):
+        file, low, high = files[piece], lows[piece], highs[piece]
+        if 0 <= low < high <= addresses[file, 3] and high - low < _SHORT:
+            width = addresses[file, 4]
+            data = carray(_pointer(addresses[file, 2] + low * width), (high - low) * width, np.uint8)
+            touched[piece] = data[0] + data[len(data) // 2] + data[len(data) - 1]
+
+
 @njit(cache=True, nogil=True)  # Downloads go on meanwhile.
 def gather(
     pieces: Pieces,
@@ -275,16 +308,14 @@ def gather(
     at: int,
 ) -> tuple[int, int, int]:
     """Fill `out` from `at` on. Returns the piece, the place and the file at which it stopped for want of a mapping."""
+    found = np.empty((4, _AHEAD), np.int64)
     for piece in range(first_piece, len(pieces)):
-        document, begin, end = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
-        file = last_at_most(file_starts, document)
+        turn = (piece - first_piece) % _AHEAD
+        if not turn:
+            _find(pieces[piece : piece + _AHEAD], file_starts, rows, addresses, found)
+        begin, end, file, low, high = pieces[piece, 1], pieces[piece, 2], found[0, turn], found[1, turn], found[2, turn]
         if not addresses[file, 0]:
             return piece, at, file
-        row = rows[document]
-        if row + 1 >= addresses[file, 1]:
-            return piece, DAMAGED, file
-        offsets = carray(_pointer(addresses[file, 0]), addresses[file, 1], np.int32)
-        low, high = np.int64(offsets[row]), np.int64(offsets[row + 1])
         if not 0 <= low <= high <= addresses[file, 3]:
             return piece, DAMAGED, file
 

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from data_assets.loading.blocks import BlockStream, Cut
 from data_assets.loading.distributed import Sharding
-from data_assets.loading.documents import Tokens
+from data_assets.loading.documents import Tokens, size_of
 from data_assets.loading.lane_schedule import LaneSchedule, own_samples
 from data_assets.loading.mixture_windows import MixtureWindows
 from data_assets.loading.phases import MixtureSnapshot
@@ -206,12 +206,13 @@ class LaneMixture(PackedLanes, MixtureWindows):
         return max(phase.seq_len for phase, first in phases if first < step.stop and step.start < first + phase.rows)
 
     def _runs_of(self, samples: Integers) -> Iterator[Run]:
-        for (number,), inside in _grouped(np.searchsorted(self._first_rows, samples, "right") - 1):
+        numbers = np.searchsorted(self._first_rows, samples, "right") - 1
+        if len(numbers) and numbers.min() != self._phase:  # Or the cache would keep the blocks of finished partitions.
+            self._phase = int(numbers.min())
+            for name in self.stream_of.keys() - self._names[self._phase]:
+                self.stream_of[name].close()
+        for (number,), inside in _grouped(numbers):
             phase, names = self._phases[number], self._names[number]
-            if number != self._phase:  # Or the cache would keep the blocks of partitions that are done with.
-                self._phase = number
-                for other in self.stream_of.keys() - names:
-                    self.stream_of[other].close()
             streams, lanes, in_lane, _ = self._lane_schedules[number].turns(samples[inside])
             lengths = np.minimum(
                 phase.tokens - (samples[inside] - self._first_rows[number]) * phase.seq_len, phase.seq_len
@@ -262,6 +263,7 @@ def _fill_each(tokens: NDArray[np.int32], pieces: Pieces, firsts: Integers, pad_
     place, at = np.empty(1, np.int64), 0
     for row in range(len(firsts) - 1):
         place[0] = row
-        fill_rows(tokens[at:], pieces[firsts[row] : firsts[row + 1]], place, pad_id, batch)
-        for piece in range(firsts[row], firsts[row + 1]):
-            at += pieces[piece, 2] - pieces[piece, 1]
+        own = pieces[firsts[row] : firsts[row + 1]]
+        size = size_of(own)
+        fill_rows(tokens[at : at + size], own, place, pad_id, batch)
+        at += size

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 from data_assets.entropy.rules import limit_lengths
@@ -36,7 +37,7 @@ class Segment:
     documents: Integers
     bounds: Integers  # Where each document starts, the first perhaps before 0, and where the segment ends.
     lengths: NDArray[np.int32]
-    cuts: list[tuple[int, int]]  # The patch and the place at which each row's targets start, and then the end.
+    cuts: Integers  # The patch and the place at which each row's targets start, and then the end.
 
 
 @dataclass(frozen=True)
@@ -73,18 +74,26 @@ class RowPacker:
         lengths[firsts[1:][ends == self.counts[documents]] - 1] -= self.extra_tokens
         return lengths, firsts
 
-    def cut(self, lengths: NDArray[np.int32], start: int = 0) -> tuple[NDArray[np.int32], list[tuple[int, int]]]:
+    def cut(self, lengths: NDArray[np.int32], start: int = 0) -> tuple[NDArray[np.int32], Integers]:
         """A segment's `lengths` and `cuts`."""
         if lengths.max(initial=0) > self.max_bytes:
             lengths, _ = limit_lengths(lengths, self.max_bytes)
+        return lengths, _cuts(lengths, start, self.patches, self.max_bytes)
 
-        places, cuts = np.cumsum(lengths, dtype=np.int64), [(0, start)]
-        while (patch := cuts[-1][0]) < len(lengths):
-            stop, limit = min(patch + self.patches, len(lengths)), cuts[-1][1] - start + self.max_bytes
-            if places[stop - 1] > limit:
-                stop = int(places.searchsorted(limit, "right"))
-            cuts.append((stop, start + int(places[stop - 1])))
-        return lengths, cuts
+
+@njit(cache=True)
+def _cuts(lengths: NDArray[np.int32], start: int, patches: int, max_bytes: int) -> Integers:
+    cuts, found, patch, place = np.empty((len(lengths) + 1, 2), np.int64), 0, 0, start
+    while True:
+        cuts[found, 0], cuts[found, 1], found = patch, place, found + 1
+        if patch == len(lengths):
+            return cuts[:found].copy()
+        size = 0
+        for length in lengths[patch : patch + patches]:
+            if size + length > max_bytes:
+                break
+            size, patch = size + length, patch + 1
+        place += size
 
 
 def default_max_bytes(packer: RowPacker, streams: list[tuple[Stream, int]]) -> int:
@@ -222,7 +231,7 @@ class PatchRows(Samples):
             while len(places):
                 number, row = self._row_indexes[stream].locate(start)
                 segment = self._row_indexes[stream].segment(number)
-                cuts = segment.cuts[row : row + len(places) + 1]
+                cuts = segment.cuts[row : row + len(places) + 1].tolist()
                 before = cuts[0][1] - 1
                 tokens = self._tokens(segment, before, cuts[-1][1])
                 for place, (patch, begin), (stop, end) in zip(places.tolist(), cuts, cuts[1:], strict=False):

@@ -17,7 +17,7 @@ from data_assets.store.manifests import Part
 from data_assets.store.objects import File
 from data_assets.store.remote import RemoteObjects
 
-_KEPT_INDEXES = 2048
+_KEPT_INDEXES = 512
 _KEPT_LAYOUTS = 128
 _KEPT_FILES = 512  # Whole ones that a column keeps open, since the cache verifies a file each time that it opens it.
 _MOST_UNCACHED_BYTES = 512 << 20  # Of blocks that a column holds in memory, because the cache has no room.
@@ -123,9 +123,6 @@ class RemoteBlocks(MappedBlocks):
         self._files: dict[int, Future[memoryview]] = {}
         self._recent: dict[int, Pages] = {}
         self._lay_out()
-
-    def _require_files(self) -> None:
-        """A missing one is found when it is asked for."""
 
     def _pages(self, file: int) -> Pages:
         if file not in self._recent:

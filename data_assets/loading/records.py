@@ -13,7 +13,10 @@ from data_assets.errors import UserError, suggest
 from data_assets.loading.documents import FileSizes, byte_column
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.samples import Order, Samples
+from data_assets.loading.shuffling import Pieces
 from data_assets.loading.snapshot import Snapshot
+
+_CUT = 64  # Documents are found this many at a time, which takes little longer than one.
 
 
 class Records(Samples):
@@ -31,11 +34,15 @@ class Records(Samples):
         self._entropies = documents.column("entropies", "entropies") if snapshot.has("entropies") else None
         self._patches = documents.column("patches", "patch_lengths") if patches and not overrides else None
         self._rules = [_overridden(snapshot, index, overrides) for index in range(len(snapshot.manifests)) if overrides]
+        self._cuts: dict[int, tuple[tuple[int, int], Pieces]] = {}  # Each stream's last, with its cycle and start.
         self._partition_ends = np.array([numbers.stop for numbers in documents.partitions.values()])
 
     def read(self, first: int, count: int, rows: int) -> dict[str, Any]:
         stream, cycle, row, _ = next(self.spans(first, 1, self._rows))
-        return self.record(self.streams[stream].cut(cycle, row, row + 1).item(0, 0))
+        start = row - row % _CUT
+        if self._cuts.get(stream, [None])[0] != (cycle, start):
+            self._cuts[stream] = (cycle, start), self.streams[stream].cut(cycle, start, start + _CUT)
+        return self.record(self._cuts[stream][1].item(row - start, 0))
 
     def record(self, document: int) -> dict[str, Any]:
         text = self._text.stored(document)

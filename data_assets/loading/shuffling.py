@@ -24,6 +24,7 @@ Pieces = NDArray[np.int64]  # A row for each piece: a document's number, and whe
 
 _KEPT_CYCLES = 32  # `token_rows` is read at random, across cycles. Each takes a bit for each document.
 _STRIDE = 64  # Documents between the places at which a running total is kept.
+_BATCH = 16 * _STRIDE
 
 
 def shuffle_key(*decided_by: object) -> int:
@@ -73,56 +74,72 @@ def _half_bits(count: int) -> int:
 
 
 @njit(cache=True)
-def _shuffled(index: int, count: int, bits: int, key: int) -> int:
-    """Which of `count` things comes at `index`."""
-    while True:
-        left, right = index >> bits, index & (1 << bits) - 1
+def _permute(numbers: Integers, bits: int, key: int) -> None:
+    """A permutation of all numbers of twice so many bits, in place. With no branch, it compiles to SIMD."""
+    for place in range(len(numbers)):
+        left, right = numbers[place] >> bits, numbers[place] & (1 << bits) - 1
         for turn in range(4):
             mixed = np.uint64(key + (turn << 40) + right) * np.uint64(0xBF58476D1CE4E5B9)
             mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0x94D049BB133111EB)
-            left, right = right, left ^ np.int64(mixed >> np.uint64(64 - bits))  # type: ignore[assignment]
-        index = left << bits | right
-        if index < count:
-            return index
+            left, right = right, left ^ np.int64(mixed >> np.uint64(64 - bits))
+        numbers[place] = left << bits | right
+
+
+@njit(cache=True)
+def _shuffled(start: int, stop: int, count: int, key: int) -> Integers:
+    """Which of `count` things come at `start:stop`. A number is permuted again until it is below `count`."""
+    found, numbers, places = np.empty(stop - start, np.int64), np.arange(start, stop), np.arange(stop - start)
+    bits, waiting = _half_bits(count), stop - start
+    while waiting:
+        _permute(numbers[:waiting], bits, key)
+        tried, waiting = waiting, 0
+        for index in range(tried):
+            number, place = numbers[index], places[index]
+            found[place], numbers[waiting], places[waiting] = number, number, place
+            waiting += number >= count
+    return found
 
 
 @njit(cache=True)
 def _totals(sizes: NDArray[np.int32], key: int) -> Integers:
     """How much comes before every `_STRIDE`th document."""
-    count, bits, total = len(sizes), _half_bits(len(sizes)), 0
+    count, total = len(sizes), 0
     totals = np.empty((count + _STRIDE - 1) // _STRIDE, np.int64)
-    for index in range(count):
-        if index % _STRIDE == 0:
-            totals[index // _STRIDE] = total
-        total += sizes[_shuffled(index, count, bits, key)]
+    for start in range(0, count, _BATCH):
+        documents = _shuffled(start, start + _BATCH if start + _BATCH < count else count, count, key)
+        for first in range(0, len(documents), _STRIDE):
+            totals[(start + first) // _STRIDE] = total
+            for document in documents[first : first + _STRIDE]:
+                total += sizes[np.uint64(document)]
     return totals
 
 
 @njit(cache=True)
 def last_at_most(ascending: Integers, value: int) -> int:
     """As `np.searchsorted`, which takes Numba a second to compile."""
-    low, high = 0, len(ascending)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if ascending[middle] <= value else (low, middle)
+    low, count = 0, len(ascending)
+    while count > 1:  # With no branch to mispredict.
+        half = count >> 1
+        low += half * (ascending[np.uint64(low + half)] <= value)
+        count -= half
     return low
 
 
 @njit(cache=True)
 def _cut(sizes: NDArray[np.int32], key: int, totals: Integers, first: int, start: int, stop: int) -> Pieces:
-    count, bits = len(sizes), _half_bits(len(sizes))
-    low, high = last_at_most(totals, start), last_at_most(totals, stop) + 1
-    pieces = np.empty(((high - low) * _STRIDE, 3), np.int64)
-    index, at, found = low * _STRIDE, totals[low], 0
-    while at < stop:
-        document = _shuffled(index, count, bits, key)
-        size = np.int64(sizes[document])
-        if size and at + size > start:
-            pieces[found, 0] = first + document
+    low, high = last_at_most(totals, start), (last_at_most(totals, stop) + 1) * _STRIDE
+    documents = _shuffled(low * _STRIDE, high if high < len(sizes) else len(sizes), len(sizes), key)
+    pieces, at, found = np.empty((len(documents), 3), np.int64), totals[low], 0
+    for index in range(len(documents)):  # A loop of its own, so that its cache misses overlap.
+        pieces[index, 2] = sizes[np.uint64(documents[index])]
+    for index in range(len(documents)):
+        size = pieces[index, 2]
+        if size and at < stop and at + size > start:
+            pieces[found, 0] = first + documents[index]
             pieces[found, 1] = start - at if start > at else 0
             pieces[found, 2] = size if at + size < stop else stop - at
             found += 1
-        index, at = index + 1, at + size
+        at += size
     return pieces[:found]
 
 

@@ -11,6 +11,8 @@ from data_assets.loading.samples import IGNORED, Order, Samples
 from data_assets.loading.shuffling import Integers, Pieces
 from data_assets.loading.snapshot import Snapshot
 
+_STRETCH = 64  # Positions are written so many at a time: a loop whose length keeps changing is mispredicted.
+
 
 class Windows(Samples):
     def __init__(self, snapshot: Snapshot, order: Order, *, seq_len: int) -> None:
@@ -32,29 +34,29 @@ class Windows(Samples):
 
 @njit(cache=True)
 def fill_rows(tokens: NDArray[np.int32], pieces: Pieces, places: Integers, pad_id: int, batch: Integers) -> None:
-    """Lay consecutive tokens into the rows at `places`, a stretch of one document at a time."""
+    """Lay consecutive tokens into the rows at `places`."""
     width = batch.shape[2]
     piece, at, piece_end = 0, 0, pieces[0, 2] - pieces[0, 1]
     for row in places:
+        inputs, targets, positions = batch[0, row], batch[1, row], batch[2, row]
+        own, following = tokens[at : at + width], tokens[at + 1 : at + width + 1]
+        for index in range(len(own)):
+            inputs[index] = own[index]
+        for index in range(len(following)):
+            targets[index] = following[index]
         column = 0
-        while column < width:
-            inputs, targets, positions = batch[0, row][column:], batch[1, row][column:], batch[2, row][column:]
-            if piece == len(pieces):
-                for index in range(len(inputs)):
-                    inputs[index], targets[index], positions[index] = pad_id, IGNORED, index
-                break
-            ends = piece_end - at <= len(inputs)
-            count = piece_end - at if ends else len(inputs)
-            own, following = tokens[at:], tokens[at + 1 :]
-            for index in range(count):
-                inputs[index] = own[index]
-            for index in range(count - ends):
-                targets[index] = following[index]
-            for index in range(count):
-                positions[index] = index
-            at, column = at + count, column + count
+        while column < len(own):
+            ends = piece_end - at <= width
+            stop = piece_end - at if ends else width
+            rounded = -((column - stop) // _STRETCH) * _STRETCH  # The next document overwrites the excess.
+            for index in range(rounded if column + rounded <= width else stop - column):
+                positions[np.uint64(column + index)] = index
+            column = stop
             if ends:
-                targets[count - 1] = IGNORED
+                targets[stop - 1] = IGNORED
                 piece += 1
                 if piece < len(pieces):
                     piece_end += pieces[piece, 2] - pieces[piece, 1]
+        for index in range(column, width):
+            inputs[index], targets[index], positions[index] = pad_id, IGNORED, index - column
+        at += width

@@ -132,6 +132,9 @@ class _Header(msgspec.Struct):
     format: int
 
 
+_decode = msgspec.json.Decoder(Manifest, dec_hook=lambda kind, text: kind(text)).decode
+
+
 def total_counts(parts: Iterable[Part | Manifest]) -> dict[str, int]:
     totals: Counter[str] = Counter()
     for part in parts:
@@ -173,15 +176,15 @@ class Manifests:
     def read(self, manifest_id: str) -> Manifest:
         if held := self._held.get(manifest_id):
             return held
-        path = self.path(manifest_id)
+        path = f"{self.folder}/{manifest_id}.json"  # Not a `Path`: a plan reads thousands.
         try:
-            data = path.read_bytes()
-            require_known_format(data, path)
+            with open(path, "rb", buffering=0) as stream:
+                require_known_format(data := stream.readall(), path)
         except (FileNotFoundError, msgspec.DecodeError):
             raise LostManifestError(f"manifest {manifest_id} is missing or unreadable") from None
         if hash_bytes(data) != manifest_id:
             raise LostManifestError(f"manifest {manifest_id} has been altered")
-        manifest = msgspec.json.decode(data, type=Manifest, dec_hook=lambda kind, text: kind(text))
+        manifest = _decode(data)
         return self._held.setdefault(manifest_id, msgspec.structs.replace(manifest, id=manifest_id))
 
     def lineage(self, manifest: Manifest) -> dict[str, Manifest]:

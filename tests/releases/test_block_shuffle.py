@@ -55,6 +55,28 @@ def test_the_schedule_keeps_to_the_shares_and_counts_as_one_would_from_the_start
         assert (own * 4 // lanes[streams] == rank)[lanes[streams] >= 16].all()
 
 
+@pytest.mark.parametrize("options", [{"weights": {"code": 1, "prose": 1}}, {"mixture": "mix"}])
+def test_a_rank_that_has_no_row_of_the_last_step_gives_a_masked_batch(corpus, options):
+    def last_batch(**sharding):
+        loader = corpus.open().token_batches(64, 1, shuffle="block", partition_ids=True, **options, **sharding)
+        loader.load_state_dict(loader.state_dict() | {"sample": rows - 1})
+        (batch,) = loader
+        return batch
+
+    rows = len(corpus.open().token_batches(64, 1, **options))
+    first, second = (last_batch(rank=rank, world_size=2) for rank in range(2))
+    assert torch.equal(first["targets"], last_batch()["targets"]) and (first["targets"] >= 0).any()
+    assert (second["targets"] == -100).all() and second["partition_ids"].tolist() == [-1]
+
+
+def test_a_mixture_lets_go_of_the_blocks_of_a_partition_that_it_has_done_with(corpus):
+    loader = corpus.open().token_batches(16, 1, mixture="mix", shuffle="block")
+    documents = loader._samples.documents
+    for _ in loader:
+        pass
+    assert documents._holders and all(block.start in documents.partitions["prose"] for block in documents._holders)
+
+
 def test_with_weights_a_partition_is_used_up_before_it_starts_again(corpus):
     given = {"shuffle": "block", "weights": {"code": 9, "prose": 1}, "partition_ids": True}
     batches, once = list(corpus.open().token_batches(100, 64, **given)), stored_pairs(corpus, CODE)
