@@ -2,8 +2,9 @@
 
     python -m benchmarks.exports CORPUS [--large CORPUS10] [--repeats 3]
 
-The two take turns, and each figure is a median. The store is in the page cache, as far as it fits. The mixture has
-two phases, and about as many tokens as the corpus. `--large` leaves out `blt`, which would write 17 GB.
+The two take turns, and each figure is a median. Start-up is what each takes for one document. The store is in the page
+cache, as far as it fits. The mixture has two phases, and as many tokens as the corpus. `--large` leaves out `blt`,
+which would write 17 GB.
 """
 
 import os
@@ -37,17 +38,39 @@ def export(config: Path, arguments: str) -> Export:
 
 def measure(title: str, corpus: Path, formats: tuple[str, ...], repeats: int) -> None:
     sections = {"tokenizers": {"t": {"sample_mb": 16}}, "entropy": {"sample_mb": 8}}
-    with harness.project(sources=harness.corpus_sources(corpus), **sections) as config:
+    with harness.project(sources=harness.corpus_sources(corpus) | {"one": {"path": "one"}}, **sections) as config:
+        harness.write_texts(config.parent / "one", ["One document."])
         harness.data_assets(config, "build", *([] if "blt" in formats else ["--select", "shards"]))
-        half = int(harness.ask(config, "SELECT sum(length) FROM shards")[0]) // 2
-        phases = [{"tokens": half, "weights": {"*": 1}}, {"tokens": half, "weights": {"*": 1}, "seq_len": 8192}]
-        harness.update_config(config, mixtures={"mix": {"phases": phases}})
+        half = {"tokens": int(harness.ask(config, "SELECT sum(length) FROM shards")[0]) // 2, "weights": {"*": 1}}
+        mixtures = {"mix": [half, half | {"seq_len": 8192}], "one": [{"tokens": 1, "weights": {"one": 1}}]}
+        harness.update_config(config, mixtures={name: {"phases": phases} for name, phases in mixtures.items()})
         harness.data_assets(config, "build", "--select", "mixture")
-        harness.print_header([title, "MB", "Seconds", "Write and sync, s", "Times", "Cores busy", "Peak GB"])
+
+        def typical(arguments: str) -> Export:
+            return Export(*map(median, zip(*(export(config, arguments) for _ in range(repeats)), strict=True)))
+
+        headers = [
+            "MB",
+            "Seconds",
+            "Floor, s",
+            "Times",
+            "Start-up, s",
+            "Times, after start-up",
+            "Cores busy",
+            "Peak GB",
+        ]
+        harness.print_header([title, *headers])
         for name in formats:
-            done = Export(*map(median, zip(*(export(config, name) for _ in range(repeats)), strict=True)))
-            ratios = done.seconds / done.floor, done.cpu_seconds / done.seconds
-            harness.print_row(name, f"{done.size / 1e6:,.0f}", done.seconds, done.floor, *ratios, done.peak_bytes / 1e9)
+            done = typical(name)
+            start = typical("nanotron --mixture one" if name == MIXED else f"{name} --partition one")
+            own, floor = done.seconds - start.seconds, done.floor - start.floor
+            cells = [done.seconds, done.floor, done.seconds / done.floor, start.seconds]
+            cells += [
+                own / floor if min(own, floor) > 0 else "",
+                done.cpu_seconds / done.seconds,
+                done.peak_bytes / 1e9,
+            ]
+            harness.print_row(name, f"{done.size / 1e6:,.0f}", *cells)
 
 
 def main() -> None:
