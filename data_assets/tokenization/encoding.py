@@ -1,14 +1,15 @@
 """Text to token ids: exactly those of `tokenizers`, by a faster way wherever that gives the same."""
 
 import codecs
-import json
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import fastokens
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,11 +19,12 @@ from numpy.typing import NDArray
 from data_assets.slicing import row_ranges
 from data_assets.store import tables
 from data_assets.tokenization.pieces import Encoded, cut_blocks, encode_whole
-from data_assets.tokenization.pipelines import UnsupportedError
 from data_assets.tokenization.reference import load_reference
-from data_assets.tokenization.spans import SpanEncoder
 
-_SLICE_BYTES = 2 << 20  # Encoded at a time: little enough to stay in the processor's cache.
+if TYPE_CHECKING:
+    from data_assets.tokenization.spans import SpanEncoder
+
+_SLICE_BYTES = 1 << 19  # Encoded at a time: little enough to stay in the processor's cache.
 _LONG_BYTES = 8 << 20  # A longer document is encoded in pieces: whole, it takes over ten times its size.
 
 # Where encoders are known to part ways. One difference on these and the fast encoder is not used.
@@ -46,13 +48,14 @@ def text_slices(text: pa.Array) -> Iterator[pa.Array]:
 
 
 def _load_fastokens(reference: tokenizers.Tokenizer) -> fastokens.Tokenizer:
-    spec = json.loads(reference.to_str())
-    if (processor := spec["post_processor"]) and processor["type"] in ("RobertaProcessing", "BertProcessing"):
+    spec = msgspec.json.decode(reference.to_str(), type=dict[str, msgspec.Raw])
+    processor = msgspec.json.decode(spec["post_processor"])
+    if processor and processor["type"] in ("RobertaProcessing", "BertProcessing"):
         # It knows neither, but knows the template that does the same.
         specials = [("cls", processor["cls"][1]), ("sep", processor["sep"][1])]
         template = tokenizers.processors.TemplateProcessing("cls $A sep", special_tokens=specials)
-        spec["post_processor"] = json.loads(template.__getstate__())
-    return fastokens.Tokenizer.from_json_str(json.dumps(spec))
+        spec["post_processor"] = msgspec.Raw(template.__getstate__())
+    return fastokens.Tokenizer.from_json_str(msgspec.json.encode(spec).decode())
 
 
 class Encoder:
@@ -64,7 +67,8 @@ class Encoder:
         # The special tokens that it adds before and after every text.
         self.opening: list[int] = probe.ids[: own[0]]
         self.closing: list[int] = probe.ids[own[-1] + 1 :]
-        self._fast: fastokens.Tokenizer | SpanEncoder | None = None
+        self._spans: SpanEncoder | None = None
+        self._fastokens: fastokens.Tokenizer | None = None
         if fast:
             self._try_fast()
 
@@ -72,27 +76,31 @@ class Encoder:
         added = [token.content for token in self.reference.get_added_tokens_decoder().values()]
         probes = [*_PROBES, *(f"{token}a {token} b{token}" for token in added[:100] + added[-100:])]
         expected = self.encode(probes)
-        try:
-            self._fast = SpanEncoder(self.reference)
-        except UnsupportedError:
+        is_bpe = isinstance(model := self.reference.model, tokenizers.models.BPE)
+        if not is_bpe or model.byte_fallback:
+            from data_assets.tokenization import models, spans  # Byte-level BPE is spared Numba's start-up.
+
+            with suppress(models.UnsupportedError):
+                self._spans = spans.SpanEncoder(self.reference)
+        if is_bpe and not self._spans:
             with suppress(ValueError):
-                self._fast = _load_fastokens(self.reference)
+                self._fastokens = _load_fastokens(self.reference)
         if not all(map(np.array_equal, self.encode(probes), expected)):
-            self._fast = None
+            self._spans = self._fastokens = None
 
     @property
     def method(self) -> str:
-        return "spans" if isinstance(self._fast, SpanEncoder) else "fastokens" if self._fast else "tokenizers"
+        return "spans" if self._spans else "fastokens" if self._fastokens else "tokenizers"
 
     def encode(self, texts: Sequence[str] | pa.Array) -> Encoded:
-        if isinstance(self._fast, SpanEncoder):
+        if self._spans:
             column = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.string())
-            return _enclose(*self._fast.encode(column), self.opening, self.closing)
-        texts = texts.to_pylist() if isinstance(texts, pa.Array) else texts
-        if not self._fast:
+            return _enclose(*self._spans.encode(column), self.opening, self.closing)
+        texts = texts.to_pylist() if isinstance(texts, pa.Array) else list(texts)
+        if not self._fastokens:
             return self._encode_by_reference(texts)
         try:
-            ids, offsets = self._fast.encode_batch_flat(list(texts), add_special_tokens=True, split_special_tokens=True)
+            ids, offsets = self._fastokens.encode_batch_flat(texts, add_special_tokens=True, split_special_tokens=True)
         except ValueError:  # It refuses some texts, such as one with a byte that has no token. Only those go slowly.
             if len(texts) == 1:
                 return self._encode_by_reference(texts)
@@ -118,9 +126,9 @@ class Encoder:
             return len(self.encode([spans.stable_prefix(start[:-added].rstrip())])[0]) - len(self.closing)
         return next((index for index, word in enumerate(word_ids) if word is not None and word >= last - 1), 0)
 
-    def _one_word(self) -> SpanEncoder | None:
+    def _one_word(self) -> "SpanEncoder | None":
         """The span encoder, if it can cut text in which `tokenizers` sees no end of a word."""
-        return self._fast if isinstance(self._fast, SpanEncoder) and self._fast.one_word else None
+        return self._spans if self._spans and self._spans.one_word else None
 
     def _encode_long(self, text: memoryview) -> Encoded:
         blocks = (bytes(text[start : start + _SLICE_BYTES]) for start in range(0, len(text), _SLICE_BYTES))

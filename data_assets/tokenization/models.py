@@ -17,14 +17,20 @@ from data_assets.tokenization.alphabet import Ints
 Model = Callable[[Ints, Ints], None]
 Longs = NDArray[np.int64]
 
-_NONE = (1 << 63) - 1  # An empty key or value. It ranks after every merge.
+_BITS = 21  # An entry of a table is three numbers of this size: the pair, and its value.
+_NONE = (1 << _BITS) - 1  # The value of a pair that is absent. It ranks after every merge.
+_EMPTY = (1 << 63) - 1
 _LOW = (1 << 32) - 1
 _UNKNOWN_PENALTY = 10.0
 
 
+class UnsupportedError(ValueError):
+    """The tokenizer cannot be encoded by span."""
+
+
 def bpe(vocabulary: Mapping[str, int], merges: Sequence[Sequence[str]]) -> Model:
-    pairs = np.array([vocabulary[left] << 32 | vocabulary[right] for left, right in merges], np.int64)
-    table = _empty_table(2 * len(pairs))  # Most pairs that are looked up are absent, which is slow in a full table.
+    pairs = np.array([vocabulary[left] << _BITS | vocabulary[right] for left, right in merges], np.int64)
+    table = _empty_table(len(pairs), max(len(pairs), *vocabulary.values()))
     _fill(table, pairs)
     return partial(_bpe, table, np.array([vocabulary[left + right] for left, right in merges], np.int32))
 
@@ -46,39 +52,41 @@ def unigram(settings: Mapping[str, Any]) -> Model:
     return partial(_unigram, table, tokens, scores[tokens], settings["unk_id"] or 0, scores.min() - _UNKNOWN_PENALTY)
 
 
-def _empty_table(entries: int) -> Longs:
-    """Keys and values in turn, at most half full."""
-    return np.full(4 << entries.bit_length(), _NONE, np.int64)
+def _empty_table(entries: int, highest: int) -> Longs:
+    if highest >= _NONE:
+        raise UnsupportedError("its vocabulary is too large")
+    return np.full(2 << entries.bit_length(), _EMPTY, np.int64)
 
 
 def _trie(pieces: Sequence[str]) -> tuple[Longs, Longs]:
     """The table from a node and a code point to the next node, and the node where each piece ends. The root is 0."""
     codes = np.frombuffer("".join(pieces).encode("utf-32-le"), "<i4")
-    table, ends = _empty_table(len(codes) * 2 // 3 + 1), np.fromiter(map(len, pieces), np.int64, len(pieces))
+    table = _empty_table(len(codes) * 2 // 3 + 1, len(codes))  # Pieces share nodes, so it has room to spare.
+    ends = np.fromiter(map(len, pieces), np.int64, len(pieces))
     _grow_trie(table, codes, ends)
     return table, ends
 
 
 @njit(inline="always")
 def _place(table: Longs, key: int) -> Any:
-    """Where the key's value is, or would be."""
-    mask = uint64(len(table) - 2)
+    """Where the key is, or would be."""
+    mask = uint64(len(table) - 1)
     at = uint64(key) * uint64(0x9E3779B97F4A7C15) >> uint64(34) & mask
-    while table[at] != key and table[at] != _NONE:
-        at = at + uint64(2) & mask
-    return at + uint64(1)
+    while table[at] >> _BITS != key and table[at] != _EMPTY:
+        at = at + uint64(1) & mask
+    return at
 
 
 @njit(inline="always")
 def _look_up(table: Longs, first: Any, second: Any) -> Any:
-    return table[_place(table, first << 32 | second)]
+    return table[_place(table, first << _BITS | second)] & _NONE
 
 
 @njit(cache=True)
 def _fill(table: Longs, keys: Longs) -> None:
     for rank in range(len(keys)):
         at = _place(table, keys[rank])
-        table[at - uint64(1)], table[at] = keys[rank], rank
+        table[at] = keys[rank] << _BITS | rank
 
 
 @njit(cache=True)
@@ -88,12 +96,12 @@ def _grow_trie(table: Longs, codes: Ints, sizes: Longs) -> None:
     for piece in range(len(sizes)):
         node = 0
         for index in range(start, start + sizes[piece]):
-            key = node << 32 | codes[index]
+            key = node << _BITS | codes[index]
             at = _place(table, key)
-            if table[at] == _NONE:
+            if table[at] == _EMPTY:
                 nodes += 1
-                table[at - uint64(1)], table[at] = key, nodes
-            node = table[at]
+                table[at] = key << _BITS | nodes
+            node = table[at] & _NONE
         start += sizes[piece]
         sizes[piece] = node
 
@@ -107,7 +115,7 @@ def _bpe(table: Longs, merged: Ints, symbols: Ints, bounds: Ints) -> None:
 def _rank(tree: Longs, size: int, place: int, rank: Any) -> None:
     """Set the rank of the pair at a place, and the least above it."""
     node = uint64(size + place)
-    least = _NONE if rank == _NONE else rank << 32 | place
+    least = rank << 32 | place
     tree[node] = least
     while node > uint64(1):
         least = min(least, tree[node ^ uint64(1)])
@@ -126,11 +134,11 @@ def _merge(table: Longs, merged: Ints, symbols: Ints, bounds: Ints, tree: Longs,
             rank = _NONE
             if place + 1 < size:
                 rank = _look_up(table, int64(symbols[uint64(start + place)]), symbols[uint64(start + place + 1)])
-            tree[uint64(size + place)] = _NONE if rank == _NONE else rank << 32 | place
+            tree[uint64(size + place)] = rank << 32 | place
             before[uint64(place)], after[uint64(place)] = place - 1, place + 1
         for node in range(size - 1, 0, -1):
             tree[uint64(node)] = min(tree[uint64(2 * node)], tree[uint64(2 * node + 1)])
-        while tree[1] != _NONE:
+        while tree[1] >> 32 != _NONE:
             place, token = tree[1] & _LOW, merged[uint64(tree[1] >> 32)]
             left, gone = int64(before[uint64(place)]), int64(after[uint64(place)])
             right, rank = after[uint64(gone)], _NONE

@@ -5,9 +5,8 @@ characters to `tokenizers`, those that it does not know among them.
 """
 
 import json
-import string
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,18 +19,13 @@ from data_assets.tokenization.alphabet import (
     ALWAYS,
     BREAK,
     CLASSES,
-    CONTRACTION,
     CUT,
-    CUT_BEFORE,
     Alphabet,
     Character,
 )
+from data_assets.tokenization.models import UnsupportedError
 
 Spec = Mapping[str, Any]  # `tokenizer.json`, or a part of it.
-
-
-class UnsupportedError(ValueError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -54,10 +48,6 @@ def read_pipeline(spec: Spec) -> Pipeline:
         return _word_pipeline(model, normalizers, splitters)
     options = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
     _require(not any(map(model.get, options)), "it is not plain BPE")
-    if [step["type"] for step in splitters] == ["ByteLevel"]:
-        _require(splitters[0]["use_regex"] and not normalizers, "its words are not GPT-2's")
-        _require(not added, "an added token may cover several words")
-        return _byte_level_pipeline(model, splitters[0]["add_prefix_space"])
     return _metaspace_pipeline(model, normalizers, splitters, added)
 
 
@@ -70,59 +60,6 @@ def _steps(component: Spec | None) -> list[Spec]:
     if component and component["type"] == "Sequence":
         return [step for part in component.get("normalizers", component.get("pretokenizers")) for step in _steps(part)]
     return [component] if component else []
-
-
-def _junctions(model: Spec) -> set[tuple[str, str]]:
-    """The neighbouring characters that some merge joins. BPE can be cut between any others."""
-    return {(left[-1:], right[:1]) for left, right in model["merges"]}
-
-
-# Byte-level BPE with GPT-2's word pattern.
-
-GPT2_SPLITTER = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-_WHITE, _EXAMPLES = 0, {1: "a", 2: "1", 3: "!"}  # The pattern's classes, and a character of each other one.
-
-
-def byte_characters() -> list[str]:
-    """The character that spells each byte: its own in Latin-1 if that is visible, or else the next from U+0100."""
-    characters = set(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    stand_ins = map(chr, range(256, 512))
-    return [chr(byte) if chr(byte) in characters else next(stand_ins) for byte in range(256)]
-
-
-def gpt2_alphabet(symbols: Callable[[str], list[int]] = lambda _: []) -> Alphabet:
-    """Its spans are the pattern's words.
-
-    A word is a contraction such as `'ll`, a run of letters, digits or other signs with the one space before it, or a
-    run of white space, which gives up its last character to what follows.
-    """
-
-    def describe(character: str) -> Character:
-        joins = (kind for kind, text in _EXAMPLES.items() if len(GPT2_SPLITTER.pre_tokenize_str(text + character)) == 1)
-        return Character(next(joins, _WHITE), symbols(character))
-
-    cuts = CUT * (1 - np.eye(CLASSES, dtype=np.uint8))
-    cuts[_WHITE, list(_EXAMPLES)] |= CUT_BEFORE
-    alphabet = Alphabet(describe, cuts)
-    alphabet.cuts[ord(" ")] &= CUT_BEFORE
-    alphabet.cuts[ord("'"), list(b"stmdrvl")] |= CONTRACTION
-    return alphabet
-
-
-def _byte_level_pipeline(model: Spec, add_prefix_space: bool) -> Pipeline:
-    byte_of = {character: byte for byte, character in enumerate(byte_characters())}
-    ids = list(map(model["vocab"].get, byte_of))
-    dropped = [byte for byte, token in enumerate(ids) if token is None]
-    _require(not dropped or not (model["unk_token"] or model["byte_fallback"]), "some bytes are unknown")
-    alphabet = gpt2_alphabet(lambda character: [ids[byte] for byte in character.encode() if ids[byte] is not None])
-    alphabet.byte_cuts[:] = CUT
-    alphabet.byte_cuts[dropped] = alphabet.byte_cuts[:, dropped] = 0  # Their neighbours meet.
-    for left, right in _junctions(model):
-        if left in byte_of and right in byte_of:
-            alphabet.byte_cuts[byte_of[left], byte_of[right]] = 0
-    letters = np.ix_(*[list(string.ascii_letters.encode())] * 2)  # The parts of camelCase recur more than the wholes.
-    alphabet.cuts[letters] |= alphabet.byte_cuts[letters]
-    return Pipeline(alphabet, models.bpe(model["vocab"], model["merges"]), (" ",) if add_prefix_space else None)
 
 
 # SentencePiece's BPE, as Llama 2 and Mistral have it: a whole text is one word, in which a mark stands for a space.
@@ -166,7 +103,8 @@ def _metaspace_pipeline(model: Spec, normalizers: list[Spec], splitters: list[Sp
 
     alphabet = Alphabet(describe, np.full((CLASSES, CLASSES), CUT, np.uint8))
     alphabet.byte_cuts[:] = CUT
-    for left, right in _junctions(model):
+    # BPE can be cut between any two characters that no merge joins.
+    for left, right in {(left[-1], right[0]) for left, right in model["merges"]}:
         for row in rows(left):
             for column in rows(right):
                 alphabet.cuts[row, column] = 0

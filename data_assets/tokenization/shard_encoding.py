@@ -43,10 +43,11 @@ def encode_shard(
             ids, lengths = truncate(ids, lengths, max_length, len(encoder.closing)), np.minimum(lengths, max_length)
         if (highest := ids.max(initial=0)) >= vocab_size:  # It would wrap round in the narrower type.
             raise ValueError(f"the encoder gave id {highest}, and the tokenizer has {vocab_size:,}")
-        encoded.append((ids.astype(id_type(vocab_size)), lengths))
-    ids, lengths = map(np.concatenate, zip(*encoded, strict=True))
+        offsets = np.cumulative_sum(lengths, include_initial=True)
+        encoded.append(tables.list_column(ids.astype(id_type(vocab_size)), offsets))
+    column = pa.concat_arrays(encoded)  # Arrow reuses its memory from unit to unit, where NumPy asks for new pages.
     del encoded
-    column = tables.list_column(ids, np.cumulative_sum(lengths, include_initial=True))
+    lengths = np.diff(tables.ragged(column)[1]).astype(np.int64)
     shard = documents.select(KEY_COLUMNS).append_column("input_ids", column)
     shard = shard.append_column("length", pa.array(lengths, pa.int32()))
     return take_batch(shard, np.argsort(lengths, kind="stable")), truncated

@@ -80,7 +80,7 @@ def _import(name: str, revision: str | None, task: Task) -> list[Part]:
 
 def _train(chosen: settings.Tokenizer, draws: Sequence[Draw], task: Task) -> list[Part]:
     from data_assets.store.tables import ragged
-    from data_assets.tokenization.encoding import load_encoder
+    from data_assets.tokenization.encoding import Encoder
     from data_assets.tokenization.training import train_tokenizer
 
     size = sum(draw.size for draw in draws)
@@ -99,7 +99,7 @@ def _train(chosen: settings.Tokenizer, draws: Sequence[Draw], task: Task) -> lis
             task.progress(counts["bytes"] / size)
 
     folder = task.write("", partial(train_tokenizer, sample(), chosen))
-    tokens = len(load_encoder(path := task.read(folder)).encode(excerpts)[0])
+    tokens = len(Encoder(path := task.read(folder)).encode(excerpts)[0])
     ratio = round(len("".join(excerpts).encode()) / max(1, tokens), 3)
     return [Part({"tokenizer": folder}, counts, _describe(path, bytes_per_token=ratio))]
 

@@ -16,12 +16,12 @@ SIGNS = [
     *"aaAbİΣ1½.,'`_=    \n\n\t\r\x00\x04\x85\xa0\xa8\u200b\u3000\ufeff\u0301\u0338\u0600é䷀語中，。한ไ🙂▁",
     *["</s>", "<s>", "[SEP]", "<mask>", "<|im_end|>", "x" * 60, "'ll"],
 ]
-NAMES = [
-    "google-bert/bert-base-uncased",
-    "google-t5/t5-small",
-    "FacebookAI/roberta-base",
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-]
+METHODS = {
+    "google-bert/bert-base-uncased": "spans",
+    "google-t5/t5-small": "spans",
+    "FacebookAI/roberta-base": "fastokens",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "fastokens",
+}
 
 
 def noise(count, longest=16):
@@ -38,11 +38,11 @@ def reference(encoder, texts):
     return [encoding.ids for encoding in encoder.reference.encode_batch(texts)]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", METHODS)
 def test_the_fast_ways_give_the_ids_of_tokenizers_and_no_control_token(hub_encoder, name, monkeypatch):
     monkeypatch.setattr(spans, "_MOST_SPANS", 100)
     encoder = hub_encoder(name)
-    assert encoder.method == "spans"
+    assert encoder.method == METHODS[name]
     added = encoder.reference.get_added_tokens_decoder()
     controls = {number for number, token in added.items() if token.special and "unk" not in token.content.lower()}
     for texts in (noise(3000), code(5) + prose(5), [""], [], noise(20)):
@@ -51,7 +51,7 @@ def test_the_fast_ways_give_the_ids_of_tokenizers_and_no_control_token(hub_encod
         assert all(sum(token in controls for token in ids) == len(encoder.opening + encoder.closing) for ids in rows)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", METHODS)
 def test_a_long_text_goes_to_tokenizers_in_pieces_with_the_same_ids(hub_encoder, name, monkeypatch):
     monkeypatch.setattr(pieces, "_PIECE_CHARACTERS", 150)
     tokenizer, text = hub_encoder(name).reference, "".join(noise(1000) + code(5))
@@ -79,19 +79,6 @@ def test_a_tokenizer_that_sees_across_white_space_is_given_whole_texts(tmp_path,
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     encoder, texts = Encoder(tmp_path), ["q z q\nz", "q z " * 20_000]
     assert encoded(encoder, texts) == reference(encoder, texts)
-
-
-def test_bpe_with_another_word_pattern_goes_to_fastokens_but_for_the_texts_that_it_refuses(tmp_path):
-    tokenizer, pattern = tokenizers.Tokenizer(models.BPE()), tokenizers.Regex(r" ?\p{L}+|\p{N}|\s+|[^\s\p{L}\p{N}]+")
-    steps = [pre_tokenizers.Split(pattern, "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    alphabet = sorted(set(pre_tokenizers.ByteLevel.alphabet()) - {"Ą"})  # Byte 4 has no token.
-    trainer = trainers.BpeTrainer(vocab_size=400, initial_alphabet=alphabet, show_progress=False)
-    tokenizer.train_from_iterator(prose(9), trainer)
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    encoder, texts = Encoder(tmp_path), noise(300) + prose(3)
-    assert encoder.method == "fastokens"
-    assert encoded(encoder, pa.array(texts)) == reference(encoder, texts)
 
 
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])

@@ -25,7 +25,7 @@ def test_a_trained_tokenizer_loads_and_agrees_with_the_shards(small):
     small.build("shards")
     folder = tokenizer_folder(small, "bpe")
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    assert encoding.Encoder(folder).method == "spans"
+    assert encoding.Encoder(folder).method == "fastokens"
     assert tokenizer.convert_ids_to_tokens(list(range(26))) == list(SPECIAL_TOKENS)
     assert (len(tokenizer), tokenizer.eos_token_id) == (400, 2)
     for text, ids in stored(small).items():

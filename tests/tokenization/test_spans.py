@@ -14,7 +14,7 @@ from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 from data_assets.tokenization import spans
 from data_assets.tokenization.encoding import Encoder
-from data_assets.tokenization.pipelines import UnsupportedError
+from data_assets.tokenization.models import UnsupportedError
 from data_assets.tokenization.shard_encoding import encode_shard, sample_shard
 from data_assets.tokenization.spans import SpanEncoder
 from tests.support.text import code, prose
@@ -117,14 +117,6 @@ def test_the_sample_of_a_shard_has_ids_to_compare_where_a_text_is_one_word(tmp_p
         assert len(sample["stored_ids"]) > 100
 
 
-@pytest.mark.parametrize("add_prefix_space", [False, True])
-def test_byte_level_bpe_that_drops_the_bytes_it_has_not_seen(add_prefix_space):
-    tokenizer = tokenizers.Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space)
-    tokenizer.train_from_iterator(noise(60, 1) + prose(9), trainers.BpeTrainer(vocab_size=700, show_progress=False))
-    assert_same_ids(tokenizer, TEXTS)
-
-
 def word_forms(precompiled):
     runs, quotes = tokenizers.Regex(" {2,}"), [normalizers.Replace(pair, '"') for pair in ("``", "''")]
     bert, marked, albert = [pre_tokenizers.BertPreTokenizer()], [WHITESPACE, METASPACE()], [normalizers.NFKD()]
@@ -166,7 +158,7 @@ def test_unigram_with_byte_fallback():
         ("BPE", [MARK], [], {"byte_fallback": True, "ignore_merges": True}),
         ("BPE", [MARK], [], {"byte_fallback": True, "dropout": 0.1}),
         ("BPE", [normalizers.NFC(), MARK], [], {"byte_fallback": True}),
-        ("BPE", [], [pre_tokenizers.ByteLevel(use_regex=False)], {}),
+        ("BPE", [], [pre_tokenizers.ByteLevel()], {}),
         ("Unigram", [], [], {}),
         ("Unigram", [], [METASPACE(split=False)], {}),
         ("Unigram", [], [WHITESPACE, METASPACE(prepend_scheme="first")], {}),
@@ -202,9 +194,7 @@ def test_an_interrupted_call_leaves_no_span_without_ids(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["openai-community/gpt2", "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"]
-)
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"])
 def test_every_character_of_the_planes_in_use_beside_others(hub_encoder, name):
     codes = [*range(0x4E80), *range(0x9F00, 0xD800), *range(0xE000, 0x20000), *range(0xE0000, 0xE0200), *CODES[::251]]
     assert_same_ids(hub_encoder(name).reference, [f"e{c}ª{c} {c}{c}\u0301 ={c}" for c in map(chr, codes)])
