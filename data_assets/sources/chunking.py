@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128_digest
 
+from data_assets.sources.chunks import DOCUMENTS, REJECTS
 from data_assets.sources.flaws import find_flaws
 from data_assets.sources.keys import MAX_PARTITIONS, NO_VALUE, partition_key, too_many_partitions
 from data_assets.sources.readers.records import holder_of
@@ -18,7 +19,6 @@ from data_assets.sources.reading import row_bytes
 from data_assets.store import tables
 from data_assets.store.manifests import Part, id_prefix
 from data_assets.store.objects import Objects
-from data_assets.store.schema import Table
 
 CHUNK_DOCUMENTS = 20_000
 CHUNK_BYTES = 64_000_000  # Of text and meta. Only a chunk of one document is larger.
@@ -29,8 +29,8 @@ _VIEW_BYTES = 1000
 class Chunker:
     """Takes rows of any partitions, and writes each chunk as it fills. A part's report names its partition."""
 
-    def __init__(self, objects: Objects, validation_fraction: float, documents: Table, rejects: Table) -> None:
-        self._documents, self._rejects = documents.schema, rejects.schema
+    def __init__(self, objects: Objects, validation_fraction: float) -> None:
+        self._documents, self._rejects = DOCUMENTS.schema, REJECTS.schema
         self._objects, self._validation_fraction = objects, validation_fraction
         self._held: dict[str, list[pa.RecordBatch]] = defaultdict(list)
         self._rows: Counter[str] = Counter()

@@ -1,22 +1,20 @@
 """`chunks`: the source's rows as Parquet."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from data_assets import plots
 from data_assets.config.project import Config
 from data_assets.engine.asset import Asset, Document, Section
 from data_assets.engine.checks import Bounds, Check, bounded
 from data_assets.engine.context import Context, Output
-from data_assets.engine.work import Job, Task, Unit, perform, reusable
+from data_assets.engine.work import Unit
+from data_assets.sources.chunk_units import LargeFile, Reading, run_all, write_chunks
 from data_assets.sources.decoding import (
     READER_REVISION,
     READER_VERSION,
-    Decoding,
     decoding_of,
     format_of,
     read_differently,
@@ -24,7 +22,7 @@ from data_assets.sources.decoding import (
 from data_assets.sources.grouping import expected_bytes, group_files, range_bytes
 from data_assets.sources.listing import source_root
 from data_assets.sources.partitions import source_name
-from data_assets.sources.raw import Once, RawReport, place_of
+from data_assets.sources.raw import Once, RawReport
 from data_assets.sources.splits import TRAIN, VALIDATION, usual_splits
 from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
@@ -32,9 +30,6 @@ from data_assets.store.manifests import Manifest, Part, SourceFile
 from data_assets.store.refs import Node
 from data_assets.store.schema import Column, Table
 from data_assets.store.side_files import ANNOTATION, REWRITE, documents_query
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _PARTITION = Column("partition", "string", "Its language or domain.", ("path",))
 _ORIGIN = (
@@ -60,17 +55,6 @@ DOCUMENTS = Table(
 )
 REJECTS = Table("rejects", (_PARTITION, *_ORIGIN, Column("reason", "string", "Why the row was refused.")))
 _SHOWN_META = 1000
-_MOST_WORKERS_A_FILE = 16  # Each goes through all of it.
-_demands: list[int] = []
-
-
-class Reading(NamedTuple):
-    """What the units of one source have in common."""
-
-    key: str  # The partition or, under `partition_by_field`, the source.
-    decoding: Decoding
-    held_out: float
-    root: Path
 
 
 class Chunks(Asset):
@@ -176,7 +160,8 @@ def read_source(context: Context, config: Config, files: Sequence[SourceFile], r
         source = source.model_copy(update={"per_line": True})
     root = Path() if source.is_remote else source_root(config.resolve(str(source.path)))
     held_out = float(_validation_fraction(config, raw.splits))
-    units, large, unread_bytes = [], {}, 0
+    planned: list[Unit | LargeFile] = []
+    unread_bytes = 0
     for group in group_files([file for file in files if file.take != 0]):
         decoding = decoding_of(source, archives=any(format_of(file.path).is_archive for file in group))
         reading, size = Reading(key, decoding, held_out, root), sum(map(expected_bytes, group))
@@ -185,112 +170,15 @@ def read_source(context: Context, config: Config, files: Sequence[SourceFile], r
         if not earlier or read_differently(group, decoding, earlier.parts, context.store.objects):
             earlier = receipts.get(unit_key := digest(unit_key, READER_REVISION))
         # A large file that an earlier release read whole keeps those chunks for as long as it does not change.
-        if earlier or len(group) > 1 or not (step := range_bytes(group[0], decoding)):
-            units.append(Unit(unit_key, partial(write_chunks, reading, group), size=size))
+        if not earlier and len(group) == 1 and (step := range_bytes(group[0], decoding)):
+            planned.append(LargeFile(digest(unit_key, "ranges", step), reading, group[0], step))
+        else:
+            planned.append(Unit(unit_key, partial(write_chunks, reading, group), size=size))
             unread_bytes += 0 if earlier else size
-            continue
-        if not (receipt := reusable(context.store, unit_key := digest(unit_key, "ranges", step), ())):
-            large[unit_key] = reading, group[0], step
-            unread_bytes += size
-        units.append(Unit(unit_key, partial(_given, receipt.parts if receipt else [])))
-    with _demanding(unread_bytes) as total:
-        joined = _read_in_ranges(context, large, total)
-        return context.run([Unit(u.key, partial(_given, joined[u.key])) if u.key in joined else u for u in units])
-
-
-@contextmanager
-def _demanding(size: int) -> Iterator[int]:
-    """Gives the bytes that all partitions have to read now. That decides only how many workers share a file."""
-    _demands.append(size)
-    try:
-        yield sum(_demands)
-    finally:
-        _demands.remove(size)
-
-
-def _read_in_ranges(
-    context: Context, files: Mapping[str, tuple[Reading, SourceFile, int]], total_bytes: int
-) -> dict[str, list[Part]]:
-    """The chunks of each file, by its key. Each gets its share of the workers."""
-    units = []
-    for key, (reading, file, step) in files.items():
-        size = expected_bytes(file)
-        fair = round(context.workers.slots * size / total_bytes)
-        count = 1 if file.take else max(min(fair, _MOST_WORKERS_A_FILE, -(-size // step)), 1)
-        for share in range(count):
-            work = partial(_write_share, key, reading, file, step, share, count)
-            units.append(Unit(digest(key, share, count), work, size=size // count))
-    joined: dict[str, list[Part]] = {key: [] for key in files}
-    for part in sorted(context.run(units, checked=False), key=lambda part: part.report["range"]):
-        joined[part.report["file"]].append(Part(part.files, part.counts, {"partition": part.report["partition"]}))
-    return joined
-
-
-def _given(parts: list[Part], task: Task) -> list[Part]:
-    """A large file's own unit has its chunks checked, and leaves the receipt that spares the next build its ranges."""
-    return parts
+    return run_all(context, planned, unread_bytes)
 
 
 def _validation_fraction(config: Config, splits: Sequence[str]) -> float:
     """None is drawn where there is a validation split already, under any of its names."""
     has_own = any(VALIDATION in usual_splits(split) for split in splits)
     return config.validation_fraction if TRAIN in splits and not has_own else 0
-
-
-def write_chunks(reading: Reading, files: Sequence[SourceFile], task: Task) -> list[Part]:
-    from data_assets.sources.readers.files import FileReader
-    from data_assets.sources.reading import batches, read_files
-
-    reader = FileReader(reading.decoding, task.store.scratch)
-    placed = [(file, place_of(file, reading.root, task.store.objects)) for file in files]
-    found = batches(read_files(reader, placed, reading.decoding.seed, task.progress))
-    return _write(reading, files[0].path, found, reader.left_out, task)
-
-
-def _write_share(
-    file_key: str, reading: Reading, file: SourceFile, step: int, share: int, shares: int, task: Task
-) -> list[Part]:
-    """Goes through a large file, and does one share of its ranges. Each is a unit, keyed by what it holds."""
-    from data_assets.sources.ranges import Share
-    from data_assets.sources.reading import opened
-
-    key, decoding, held_out, root = reading
-    settings = "range", READER_VERSION, READER_REVISION, key, decoding, held_out, file.path, file.split, file.rate
-    parts = []
-    with opened(file, place_of(file, root, task.store.objects)) as stream:
-        for each in Share(file, decoding, step, share, shares).ranges(stream, task.store.scratch):
-            unit = Unit(digest(settings, each.hash), partial(_write, reading, file.path, each.batches, Counter()))
-            for part in perform(Job(task.store.root, Node("chunks", key), unit)):
-                parts.append(Part(part.files, part.counts, part.report | {"file": file_key, "range": each.first_row}))
-            task.progress(stream.tell() / file.size)
-    return parts
-
-
-def _write(
-    reading: Reading, path: str, batches: Iterable[tuple["pa.RecordBatch", int]], left_out: Counter[str], task: Task
-) -> list[Part]:
-    from data_assets.sources.chunking import Chunker, Router
-    from data_assets.sources.reading import with_starcoder_header_in_meta
-
-    key, decoding, held_out, _ = reading
-    chunker = Chunker(task.store.objects, held_out, DOCUMENTS, REJECTS)
-    router = Router(key, decoding.partition_by_field) if decoding.partition_by_field else None
-    rows_read = 0
-    for batch, count in batches:
-        rows_read += count
-        if decoding.starcoder_header:
-            batch = with_starcoder_header_in_meta(batch)
-        for partition, rows in router.route(batch) if router else [(key, batch)]:
-            chunker.add(partition, rows)
-    if left_out and not rows_read and not router:
-        chunker.add_empty(key)
-    if parts := chunker.finish():
-        # The readers' count stands, so a row that went missing on the way fails `rows_add_up`.
-        counts = parts[-1].counts
-        counts["rows"] += rows_read - sum(part.counts["rows"] for part in parts)
-        if left_out:
-            counts["left_out"] = left_out.total()
-            counts |= {f"left_out:{reason}": count for reason, count in left_out.items()}
-    elif rows_read:
-        raise RuntimeError(f"{rows_read:,} rows were read from {path}, and none was written")
-    return parts

@@ -218,6 +218,18 @@ def test_another_file_reads_no_range_again_and_a_lost_chunk_only_its_own(corpus,
     assert len(written) == len(before) + 3
 
 
+def test_a_large_file_gets_its_part_of_the_workers(corpus, monkeypatch):
+    monkeypatch.setattr(InProcessWorkers, "slots", 4)
+    corpus.write("data/a.jsonl", records(300))
+    with mock.patch.object(ranges, "Share", wraps=ranges.Share) as share:
+        corpus.source()
+        assert share.call_count == 4
+        for name in "bcde":
+            corpus.write(f"data/{name}.jsonl", records(60))
+        assert len(corpus.source().rows("id")) == 540
+        assert share.call_count == 8
+
+
 def test_a_file_that_was_read_whole_keeps_its_chunks_until_it_changes(corpus, written):
     corpus.write("data/a.jsonl", records(160))
     with mock.patch.object(chunks, "range_bytes", return_value=None):
