@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from data_assets.errors import UserError
 from data_assets.sources.decoding import format_of
-from data_assets.sources.picking import SECRET, Picker, has_wildcards, nothing_to_read
+from data_assets.sources.picking import SECRET, PathFilter, has_wildcards, nothing_to_read
 from data_assets.store.fingerprints import Stamp, stamp
 from data_assets.store.layout import EXPORT_RECORD_NAME, MARKER_NAME
 
@@ -123,7 +123,7 @@ class LocalSource:
             raise UserError(
                 f"{location} is not a file or folder" if location.exists() else f"{location} does not exist"
             )
-        self._picker = Picker(files, exclude, within, any_ending=any_ending)
+        self._path_filter = PathFilter(files, exclude, within, any_ending=any_ending)
         self._any_ending = any_ending or bool(files)
         # Data is usually kept out of Git, so only code follows `.gitignore`.
         self._work_trees = enclosing_work_trees(self._root) if files and not self._is_file else ()
@@ -156,7 +156,7 @@ class LocalSource:
 
     def would_take(self, path: str) -> bool:
         """Whether the settings take this file, and its top folder is still there, even as a link that leads nowhere."""
-        return os.path.lexists(self._root / path.partition("/")[0]) and not self._picker.entry(path)
+        return os.path.lexists(self._root / path.partition("/")[0]) and not self._path_filter.entry(path)
 
     def _has_files(self, top: str) -> bool:
         try:
@@ -205,7 +205,7 @@ class LocalSource:
                 path, is_folder = prefix + name, entry.is_dir()
                 if not prefix and not tops(name if is_folder else ""):
                     continue
-                if reason := self._picker.folder(path, name) if is_folder else self._picker.file(path, name):
+                if reason := self._path_filter.folder(path, name) if is_folder else self._path_filter.file(path, name):
                     left_out[reason].append(path)
                 # A link in a repository could lead to any file of this machine.
                 elif entry.is_symlink() and (self._files or (is_folder and _leads_back(folder + name))):
@@ -218,7 +218,7 @@ class LocalSource:
                     yield _Entry(path, trees, "not a file")
 
     def _is_private_key(self, path: str) -> bool:
-        if os.path.splitext(path)[1].lower() in _KEY_ENDINGS and not self._picker.names(path):
+        if os.path.splitext(path)[1].lower() in _KEY_ENDINGS and not self._path_filter.names(path):
             with suppress(FileNotFoundError), open(f"{self._root}/{path}", "rb", buffering=0) as stream:
                 return bool(_PRIVATE_KEY.search(stream.read(512)))
         return False

@@ -86,7 +86,7 @@ class NoDataFilesError(UserError):
         return f"{self.args[0]} {UNKNOWN_ENDING_ADVICE}"
 
 
-class Picker:
+class PathFilter:
     """Each method gives the reason why an entry is left out, or None."""
 
     def __init__(

@@ -23,7 +23,7 @@ from blake3 import blake3
 from data_assets.sources.decoding import Decoding
 from data_assets.sources.readers.columnar import RowGroups
 from data_assets.sources.readers.files import FileReader
-from data_assets.sources.readers.rows import Allowance, Rows, TextField
+from data_assets.sources.readers.rows import ExpansionBudget, Rows, TextField
 from data_assets.sources.readers.streams import Lines
 from data_assets.sources.reading import batches, changed, row_bytes, subset
 from data_assets.store.hashing import digest, hash_bytes
@@ -62,7 +62,7 @@ class Share:
 
         stream.seek(0)
         if reader.format(file.path).kind == "parquet" and not is_counted:
-            yield from self._of_row_groups(RowGroups(stream, Allowance(file.size)), field, decode)
+            yield from self._of_row_groups(RowGroups(stream, ExpansionBudget(file.size)), field, decode)
         elif has_lines and not is_counted:
             lines = (piece for piece in reader.pieces(file, stream, field) if isinstance(piece, Lines))
             for blocks in self._own(lines, lambda block: len(block.data), range(self.count)):

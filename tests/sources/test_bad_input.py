@@ -218,7 +218,7 @@ def test_a_row_that_a_reader_loses_fails_a_check(corpus, monkeypatch):
 
 
 @pytest.mark.parametrize("change", ["cut", "grown", "edited", "removed"])
-def test_a_file_that_changes_while_it_is_read_is_a_passing_fault(corpus, monkeypatch, change):
+def test_a_file_that_changes_while_it_is_read_is_a_transient_error(corpus, monkeypatch, change):
     content = jsonl(prose(4000))
     path = corpus.write("data/a.jsonl", content)
     read_json = files.read_json

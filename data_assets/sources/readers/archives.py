@@ -8,7 +8,7 @@ from typing import IO, NamedTuple, TypeVar
 
 from data_assets.sources.readers.json_rows import record_or_reason
 from data_assets.sources.readers.records import encode_json
-from data_assets.sources.readers.rows import BLOCK_BYTES, MAX_VALUES, Allowance, BadFileError, Rows
+from data_assets.sources.readers.rows import BLOCK_BYTES, MAX_VALUES, BadFileError, ExpansionBudget, Rows
 from data_assets.sources.readers.streams import blocks_of, concatenated
 
 ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile)
@@ -24,9 +24,9 @@ class Member(NamedTuple):
     stream: IO[bytes] | None  # None for a link or a device.
 
 
-def members(stream: IO[bytes], kind: str, allowance: Allowance) -> Iterator[Member]:
+def members(stream: IO[bytes], kind: str, budget: ExpansionBudget) -> Iterator[Member]:
     seen: Counter[str] = Counter()
-    for given, size, content in _tar_members(stream, allowance) if kind == "tar" else _zip_members(stream):
+    for given, size, content in _tar_members(stream, budget) if kind == "tar" else _zip_members(stream):
         steps = given.encode(errors="backslashreplace").decode().replace("\\", "/").split("/")
         name = label = "/".join(step for step in steps if step not in ("", ".", "..")) or "unnamed"
         while label in seen:
@@ -36,17 +36,17 @@ def members(stream: IO[bytes], kind: str, allowance: Allowance) -> Iterator[Memb
         yield Member(name, label, size, content)
 
 
-def _tar_members(stream: IO[bytes], allowance: Allowance) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+def _tar_members(stream: IO[bytes], budget: ExpansionBudget) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     with tarfile.open(fileobj=stream, mode="r|", bufsize=_TAR_BUFFER_BYTES, encoding="utf-8") as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
-            allowance.spend(tarfile.BLOCKSIZE, 1)
+            budget.spend(tarfile.BLOCKSIZE, 1)
             if not member.isdir():
                 yield member.name, member.size, archive.extractfile(member) if member.isreg() else None
         # `tarfile` takes a missing or damaged header for the end. The real end is followed by zeros alone.
         padding = 0
         while block := archive.fileobj.read(BLOCK_BYTES):
-            allowance.spend(len(block))
+            budget.spend(len(block))
             if block.strip(b"\0"):
                 raise EOFError("a tar header is damaged")
             padding += len(block)

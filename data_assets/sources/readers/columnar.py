@@ -18,7 +18,7 @@ from data_assets.sources.readers.rows import (
     BYTES,
     MAX_DOCUMENT_BYTES,
     MAX_VALUES,
-    Allowance,
+    ExpansionBudget,
     Rows,
     TextField,
     too_large,
@@ -36,10 +36,10 @@ _STREAM_END = b"\0\0\0\0"
 class RowGroups:
     """A Parquet file."""
 
-    def __init__(self, stream: IO[bytes], allowance: Allowance) -> None:
-        self._stream, self._allowance = stream, allowance
+    def __init__(self, stream: IO[bytes], budget: ExpansionBudget) -> None:
+        self._stream, self._budget = stream, budget
         self._file = pq.ParquetFile(stream, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
-        allowance.spend(0, self._file.metadata.num_rows)
+        budget.spend(0, self._file.metadata.num_rows)
         self._groups = list(map(self._file.metadata.row_group, range(self._file.num_row_groups)))
         self.sizes: list[int] = [group.total_byte_size for group in self._groups]  # Before compression.
         self.first_rows = list(accumulate((group.num_rows for group in self._groups), initial=1))
@@ -58,7 +58,7 @@ class RowGroups:
                 # A dictionary hides how large the rows are, so each batch sizes the next.
                 rows = min(_BATCH_BYTES * len(batch) // (batch.nbytes + 1) + 1, 8 * rows, _BATCH_ROWS)
                 self._file.reader.set_batch_size(min(rows, most))
-                self._allowance.spend(batch.nbytes)
+                self._budget.spend(batch.nbytes)
                 yield batch_rows(batch, first, field)
                 first += len(batch)
             if first != self.first_rows[index + 1]:
@@ -80,7 +80,7 @@ class RowGroups:
         return hasher.hexdigest()
 
 
-def read_arrow(stream: IO[bytes], field: TextField, allowance: Allowance) -> Iterator[Rows]:
+def read_arrow(stream: IO[bytes], field: TextField, budget: ExpansionBudget) -> Iterator[Rows]:
     first = 1
     for batch in _arrow_batches(stream):
         try:
@@ -88,7 +88,7 @@ def read_arrow(stream: IO[bytes], field: TextField, allowance: Allowance) -> Ite
         except pa.ArrowInvalid as error:
             if "UTF8" not in str(error):  # That is the fault of one row, and is found later.
                 raise
-        allowance.spend(batch.nbytes, len(batch))
+        budget.spend(batch.nbytes, len(batch))
         step = min(_BATCH_BYTES * len(batch) // (batch.nbytes + 1) + 1, _BATCH_ROWS)
         for start in range(0, len(batch), step):
             yield batch_rows(batch.slice(start, step), first + start, field)

@@ -23,8 +23,8 @@ from data_assets.sources.readers.rows import (
     BYTES,
     MAX_DOCUMENT_BYTES,
     MAX_VALUES,
-    Allowance,
     BadFileError,
+    ExpansionBudget,
     Rows,
     TextField,
     too_large,
@@ -37,11 +37,11 @@ _QUOTES_TO_JUDGE = 20
 
 
 def read_delimited(
-    stream: io.BufferedReader, kind: str, columns: Sequence[str] | None, field: TextField, allowance: Allowance
+    stream: io.BufferedReader, kind: str, columns: Sequence[str] | None, field: TextField, budget: ExpansionBudget
 ) -> Iterator[Rows]:
     csv.field_size_limit(MAX_DOCUMENT_BYTES)
     while (block := whole_lines(stream)).isspace():
-        allowance.spend(len(block), len(block))
+        budget.spend(len(block), len(block))
     if not block:
         return
     dialect, block = find_dialect(block, kind, field, columns)
@@ -65,14 +65,14 @@ def read_delimited(
             del rest
         if not orderly or (batch := _parse_quickly(block, dialect)) is None:
             blocks = chain([block], iter(partial(whole_lines, stream), b""))
-            yield from _read_strictly(blocks, first, dialect, field, allowance)
+            yield from _read_strictly(blocks, first, dialect, field, budget)
             return
         if dialect.quoted and b'"' in block and (merged := merged_row(batch, dialect)) is not None:
             if not first_quotes or dialect.needed_quotes:
                 raise _stray_quotes(first + merged)
             dialect.quoted = False  # These are a TSV file's only quotes so far, so they are text.
             continue
-        allowance.spend(len(block), len(batch) or len(block))
+        budget.spend(len(block), len(batch) or len(block))
         block, batch = b"", _without_empty_rows(batch)
         if len(batch):
             yield batch_rows(_without_empty_columns(batch), first, field)
@@ -141,11 +141,11 @@ def _without_empty_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _read_strictly(
-    blocks: Iterator[bytes], first: int, dialect: Dialect, field: TextField, allowance: Allowance
+    blocks: Iterator[bytes], first: int, dialect: Dialect, field: TextField, budget: ExpansionBudget
 ) -> Iterator[Rows]:
     held: list[list[str] | str] = []
     size = 0
-    for row in _strict_rows(blocks, first, dialect, allowance):
+    for row in _strict_rows(blocks, first, dialect, budget):
         held.append(row)
         size += sum(map(len, row)) + 1
         if size >= BLOCK_BYTES:
@@ -156,13 +156,13 @@ def _read_strictly(
 
 
 def _strict_rows(
-    blocks: Iterator[bytes], number: int, dialect: Dialect, allowance: Allowance
+    blocks: Iterator[bytes], number: int, dialect: Dialect, budget: ExpansionBudget
 ) -> Iterator[list[str] | str]:
     """Each row's cells, in Latin-1 so that they keep their bytes, or why it is rejected."""
 
     def lines() -> Iterator[str]:
         for block in blocks:
-            allowance.spend(len(block), len(split := block.splitlines(keepends=True)))
+            budget.spend(len(block), len(split := block.splitlines(keepends=True)))
             if max(map(len, split)) > MAX_DOCUMENT_BYTES:
                 raise too_large(number)
             yield from (line.decode("latin-1") for line in split)

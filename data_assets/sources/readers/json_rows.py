@@ -19,8 +19,8 @@ from data_assets.sources.readers.rows import (
     MAX_DOCUMENT_BYTES,
     MAX_VALUES,
     TEXT_FIELDS,
-    Allowance,
     BadFileError,
+    ExpansionBudget,
     Rows,
     TextField,
     too_large,
@@ -43,7 +43,9 @@ _LARGE_BYTES = MAX_VALUES
 _BETWEEN_CHARACTERS = re.compile(rb"(?<!\\)(?=\\(?!u[dD][c-fC-F]))|(?<=[^\\]{6})(?=[^\\\x80-\xbf])")
 
 
-def read_json(stream: io.BufferedReader, kind: str, field: TextField, allowance: Allowance) -> Iterator[Rows | Lines]:
+def read_json(
+    stream: io.BufferedReader, kind: str, field: TextField, budget: ExpansionBudget
+) -> Iterator[Rows | Lines]:
     """JSON Lines come as blocks, for `decode_lines`."""
     stream, unwrapped = _without_wrapper(stream, field)
     start = stream.peek(1)
@@ -51,12 +53,12 @@ def read_json(stream: io.BufferedReader, kind: str, field: TextField, allowance:
     if is_array or _INDENTED.match(start):
         of_strings = is_array and bool(_STRINGS.match(start))
         key = encode_json((field.paths or TEXT_FIELDS)[0])
-        for numbers, values, size in _values(stream, is_array, of_strings, allowance):
+        for numbers, values, size in _values(stream, is_array, of_strings, budget):
             if of_strings:
                 values[:] = [each if _OBJECT.match(each) else b"{%s:%s}" % (key, each) for each in values]
             yield _decode_rows(numbers, values, size, field)
     else:
-        yield from line_blocks(stream, allowance)
+        yield from line_blocks(stream, budget)
 
 
 def decode_lines(block: Lines, field: TextField) -> Rows:
@@ -209,7 +211,7 @@ class _Nesting:
 
 
 def _values(
-    stream: io.BufferedReader, is_array: bool, of_strings: bool, allowance: Allowance
+    stream: io.BufferedReader, is_array: bool, of_strings: bool, budget: ExpansionBudget
 ) -> Iterator[tuple[range, list[bytes], int]]:
     """Blocks of the array's elements, or else of the file's top-level values."""
     nesting, first, arrays = _Nesting(), 1, 0
@@ -228,7 +230,7 @@ def _values(
         if len(unfinished) + len(values[0] if values else block) > MAX_DOCUMENT_BYTES:
             raise too_large(first)
         size = len(block)
-        allowance.spend(size, len(values))
+        budget.spend(size, len(values))
         if values:
             size += len(unfinished)
             values[0], unfinished = b"".join([unfinished, values[0]]), bytearray()

@@ -49,8 +49,8 @@ def too_many_values(row: int) -> BadFileError:
     )
 
 
-class Allowance:
-    """Stops a decompression bomb."""
+class ExpansionBudget:
+    """How many bytes and rows a file may expand to. It stops a decompression bomb."""
 
     def __init__(self, file_bytes: int) -> None:
         self._bytes = max(FREE_BYTES, BYTES_PER_BYTE * file_bytes)

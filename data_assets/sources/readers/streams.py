@@ -18,7 +18,7 @@ import numpy as np
 import zstandard
 from isal import isal_zlib
 
-from data_assets.sources.readers.rows import BLOCK_BYTES, MAX_DOCUMENT_BYTES, Allowance, Rows, too_large
+from data_assets.sources.readers.rows import BLOCK_BYTES, MAX_DOCUMENT_BYTES, ExpansionBudget, Rows, too_large
 
 _GZIP_ERROR = cast(type[Exception], isal_zlib.error)  # Its stub calls it an instance.
 DECOMPRESSION_ERRORS = (EOFError, zlib.error, _GZIP_ERROR, lzma.LZMAError, zstandard.ZstdError)
@@ -139,13 +139,13 @@ class Lines:
         return numbers, [line for line in lines if not line.isspace()], len(data)
 
 
-def line_blocks(stream: io.BufferedReader, allowance: Allowance) -> Iterator[Lines]:
+def line_blocks(stream: io.BufferedReader, budget: ExpansionBudget) -> Iterator[Lines]:
     first = 1
     while (block := Lines(range(0), whole_lines(stream))).data:
         block.numbers = range(first, first := first + _count_lines(block.data))
         if len(block.data) > MAX_DOCUMENT_BYTES and _last_line_bytes(block.data) > MAX_DOCUMENT_BYTES:
             raise too_large(block.numbers[-1])
-        allowance.spend(len(block.data), len(block.numbers))
+        budget.spend(len(block.data), len(block.numbers))
         yield block
 
 
@@ -164,13 +164,13 @@ def _last_line_bytes(block: bytes) -> int:
     return len(block) - 1 - max(block.rfind(end, 0, -3) for end in (b"\n", b"\r"))
 
 
-def whole_document(stream: IO[bytes], allowance: Allowance) -> Rows:
+def whole_document(stream: IO[bytes], budget: ExpansionBudget) -> Rows:
     data = stream.read(BLOCK_BYTES)
     if len(data) == BLOCK_BYTES:  # Asking for the limit at once would reserve that much for every small file.
         data += stream.read(max(MAX_DOCUMENT_BYTES + 1 - BLOCK_BYTES, 0))
     if len(data) > MAX_DOCUMENT_BYTES:
         raise too_large(1)
-    allowance.spend(len(data), 1)
+    budget.spend(len(data), 1)
     text = data.removeprefix(codecs.BOM_UTF8)
     if data.startswith(_UTF16_MARKS):
         with suppress(UnicodeError):  # It is then rejected, as not UTF-8.

@@ -16,7 +16,7 @@ from fastwarc.warc import ArchiveIterator, HeaderMap, WarcRecord
 from w3lib.encoding import html_to_unicode
 
 from data_assets.sources.readers.records import encode_json
-from data_assets.sources.readers.rows import BLOCK_BYTES, Allowance, BadFileError, Rows
+from data_assets.sources.readers.rows import BLOCK_BYTES, BadFileError, ExpansionBudget, Rows
 from data_assets.sources.readers.streams import DECOMPRESSION_ERRORS, decompressed
 
 MAX_PAGE_BYTES = 32_000_000  # As stored, and as decoded.
@@ -41,15 +41,15 @@ _TOO_LARGE = _Reject(f"a page of over {MAX_PAGE_BYTES // 10**6} MB")
 
 
 class _Content:
-    """The stream that `fastwarc` reads. It keeps the last bytes, and charges each one to the allowance."""
+    """The stream that `fastwarc` reads. It keeps the last bytes, and charges each one to the budget."""
 
-    def __init__(self, stream: io.BufferedReader, allowance: Allowance) -> None:
-        self._stream, self._allowance = stream, allowance
+    def __init__(self, stream: io.BufferedReader, budget: ExpansionBudget) -> None:
+        self._stream, self._budget = stream, budget
         self._position, self._tail = 0, b""
 
     def read(self, size: int) -> bytes:
         data = self._stream.read(size)
-        self._allowance.spend(len(data))
+        self._budget.spend(len(data))
         self._position += len(data)
         self._tail = (self._tail + data[-4096:])[-4096:]
         return data
@@ -61,13 +61,13 @@ class _Content:
         return self._tail[position - self._position :]
 
 
-def read_warc(stream: io.BufferedReader, kind: str, allowance: Allowance, left_out: Counter[str]) -> Iterator[Rows]:
+def read_warc(stream: io.BufferedReader, kind: str, budget: ExpansionBudget, left_out: Counter[str]) -> Iterator[Rows]:
     """A row's number is its record's, among all of the file's records."""
     if not stream.peek(5).startswith(b"WARC/"):
         raise BadFileError(f'is not a {kind.upper()} file: it does not start with "WARC/".')
     held: list[tuple[int, bytes | None, bytes | str]] = []
     size, types = 0, set()
-    for number, (name, headers, block) in enumerate(_records(stream, _TYPES[kind], allowance), 1):
+    for number, (name, headers, block) in enumerate(_records(stream, _TYPES[kind], budget), 1):
         types.add(name)
         found = _document(name, headers, block) if name in _TYPES[kind] else _LeftOut(f"{name} record")
         if isinstance(found, _LeftOut):
@@ -75,7 +75,7 @@ def read_warc(stream: io.BufferedReader, kind: str, allowance: Allowance, left_o
             continue
         text, meta = (None, found.reason) if isinstance(found, _Reject) else (found, _meta(headers))
         decoded = MAX_PAGE_BYTES if found is _TOO_LARGE else len(text or b"")
-        allowance.spend(max(decoded - len(block), 0))
+        budget.spend(max(decoded - len(block), 0))
         held.append((number, text, meta))
         if (size := size + decoded + len(meta)) >= BLOCK_BYTES:
             yield _rows(held, size)
@@ -93,14 +93,14 @@ def _rows(held: list[tuple[int, bytes | None, bytes | str]], size: int) -> Rows:
 
 
 def _records(
-    stream: io.BufferedReader, wanted: tuple[str, ...], allowance: Allowance
+    stream: io.BufferedReader, wanted: tuple[str, ...], budget: ExpansionBudget
 ) -> Iterator[tuple[str, HeaderMap, bytes]]:
     """Each record's type, headers and, if the type is wanted, its block, up to one byte over the limit."""
-    content: Any = _Content(stream, allowance)
+    content: Any = _Content(stream, budget)
     number, start, end = 0, 0, b""
     records = ArchiveIterator(content, parse_http=False, stream_detect=False, max_header_len=_MAX_HEADER_BYTES)
     for number, record in enumerate(records, 1):
-        allowance.spend(0, 1)
+        budget.spend(0, 1)
         headers, missing, start = record.headers, record.content_length, record.stream_pos
         name = (headers.get("WARC-Type") or "").lower()
         block = record.reader.read(min(missing, MAX_PAGE_BYTES + 1)) if name in wanted else b""

@@ -18,7 +18,7 @@ from data_assets.config.sources import Source, without_credentials
 from data_assets.errors import TransientError, UserError
 from data_assets.sources.decoding import format_of
 from data_assets.sources.listing_cache import RemoteFile
-from data_assets.sources.picking import Picker
+from data_assets.sources.picking import PathFilter
 from data_assets.terminal import printable
 
 Result = TypeVar("Result")
@@ -134,10 +134,10 @@ class Server(ABC):
         return bool(self.source.files or format_of(path, self.source.format).kind)
 
     def _picked(self, files: Iterable[RemoteFile], within: str = "") -> list[RemoteFile]:
-        picker = Picker(self.source.files, self.source.exclude, within, any_ending=bool(self.source.format))
+        path_filter = PathFilter(self.source.files, self.source.exclude, within, any_ending=bool(self.source.format))
         picked, self.left_out = [], defaultdict(list)
         for file in files:
-            if reason := picker.entry(file.path):
+            if reason := path_filter.entry(file.path):
                 self.left_out[reason].append(file.path)
             else:
                 picked.append(file)
