@@ -66,7 +66,7 @@ class Share:
         elif has_lines and not is_counted:
             lines = (piece for piece in reader.pieces(file, stream, field) if isinstance(piece, Lines))
             for blocks in self._own(lines, lambda block: len(block.data), range(self.count)):
-                first = blocks[0].numbers.start
+                first = blocks[0].first
                 yield Range(first, digest(first, [hash_bytes(block.data) for block in blocks]), decode(blocks))
         else:
             yield from self._of_batches(decode(reader.pieces(file, stream, field)), range(self.count))

@@ -120,8 +120,14 @@ def whole_lines(stream: io.BufferedReader) -> bytes:
 class Lines:
     """A block of whole lines, not yet split."""
 
-    numbers: range
+    first: int  # The number of its first line.
     data: bytes
+    _count: int = 0
+
+    @property
+    def count(self) -> int:
+        self._count = self._count or _count_lines(self.data)
+        return self._count
 
     def take(self) -> tuple[Sequence[int], list[bytes], int]:
         """The lines that are not blank: their numbers, the lines with their ends, and the block's size.
@@ -133,20 +139,23 @@ class Lines:
             lines = data.replace(b"\r\r\n", b"\r\n").splitlines(keepends=True)
         else:
             lines = io.BytesIO(data).readlines()
+        self._count = self._count or len(lines)
+        numbers = range(self.first, self.first + self._count)
         if not any(map(bytes.isspace, lines)):
-            return self.numbers, lines, len(data)
-        numbers = [number for number, line in zip(self.numbers, lines, strict=True) if not line.isspace()]
-        return numbers, [line for line in lines if not line.isspace()], len(data)
+            return numbers, lines, len(data)
+        filled = [number for number, line in zip(numbers, lines, strict=True) if not line.isspace()]
+        return filled, [line for line in lines if not line.isspace()], len(data)
 
 
 def line_blocks(stream: io.BufferedReader, budget: ExpansionBudget) -> Iterator[Lines]:
     first = 1
-    while (block := Lines(range(0), whole_lines(stream))).data:
-        block.numbers = range(first, first := first + _count_lines(block.data))
+    while (block := Lines(first, whole_lines(stream))).data:
         if len(block.data) > MAX_DOCUMENT_BYTES and _last_line_bytes(block.data) > MAX_DOCUMENT_BYTES:
-            raise too_large(block.numbers[-1])
-        budget.spend(len(block.data), len(block.numbers))
+            raise too_large(first + block.count - 1)
+        budget.spend(len(block.data))
         yield block
+        budget.spend(0, block.count)  # If the block has been split by now, it need not be counted.
+        first += block.count
 
 
 def _count_lines(block: bytes) -> int:
