@@ -19,6 +19,7 @@ from typing import IO, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 from blake3 import blake3
+from numpy.typing import NDArray
 
 from data_assets.sources.decoding import Decoding
 from data_assets.sources.readers.columnar import RowGroups
@@ -34,6 +35,7 @@ Item = TypeVar("Item")
 Batch = tuple[pa.RecordBatch, int]  # With the readers' own count of its rows.
 
 _BATCHES_A_RANGE = 8
+_BYTES_A_ROW = 64  # For its number, file, split and offsets.
 
 
 class Range(NamedTuple):
@@ -94,7 +96,7 @@ class Share:
 
     def _of_batches(self, found: Iterable[Batch], turns: Sequence[int]) -> Iterator[Range]:
         even = _even(found, self.size // _BATCHES_A_RANGE)
-        for held in self._own(even, lambda batch: int(row_bytes(batch[0]).sum()), turns):
+        for held in self._own(even, lambda batch: int(_sizes(batch[0]).sum()), turns):
             yield Range(held[0][0]["source_row"][0].as_py(), digest([_hash(*batch) for batch in held]), held)
 
     def _own(self, items: Iterable[Item], size_of: Callable[[Item], int], turns: Sequence[int]) -> Iterator[list[Item]]:
@@ -135,6 +137,11 @@ def _runs(items: Iterable[Item], size_of: Callable[[Item], int], size: int) -> I
     return ((number, map(itemgetter(1), run)) for number, run in groupby(numbered(), itemgetter(0)))
 
 
+def _sizes(batch: pa.RecordBatch) -> NDArray[np.int64]:
+    """What each row takes in memory, where a range is held until it is hashed."""
+    return row_bytes(batch) + _BYTES_A_ROW
+
+
 def _even(found: Iterable[Batch], size: int) -> Iterator[Batch]:
     """Batches that end at the row which fills `size`. A reader's own may depend on the size of the whole file."""
     held: list[pa.RecordBatch] = []
@@ -142,7 +149,7 @@ def _even(found: Iterable[Batch], size: int) -> Iterator[Batch]:
     for batch, count in found:
         missing += count - len(batch)
         while len(batch):
-            ends = np.cumsum(row_bytes(batch))
+            ends = np.cumsum(_sizes(batch))
             stop = min(int(np.searchsorted(ends, room)) + 1, len(batch))
             held.append(batch[:stop])
             batch, room = batch[stop:], room - int(ends[stop - 1])

@@ -156,6 +156,12 @@ def test_row_groups_that_change_once_they_are_hashed_are_refused(tmp_path):
         list(first.batches)
 
 
+def test_a_range_of_empty_texts_has_few_rows():
+    hashes, found = in_ranges("a.arrow", arrow([{"text": ""}] * 1000), 8000, 1)
+    assert len(found) == 1000
+    assert len(hashes) > 5
+
+
 def test_ranges_of_a_text_file_give_its_lines():
     lines = [f"Line {number}" if number % 5 else "" for number in range(500)]
     hashes, found = in_ranges("a.txt", codecs.BOM_UTF8 + "\r\n".join(lines).encode(), 1000, 2, per_line=True)
