@@ -11,7 +11,6 @@ import bz2
 import gzip
 import json
 import lzma
-import os
 import shutil
 import tarfile
 import tempfile
@@ -81,6 +80,10 @@ def write_arrow(records: Records, path: Path) -> None:
     table = pa.Table.from_pylist(records)
     with pa.ipc.new_stream(path, table.schema) as writer:
         writer.write_table(table, 1000)
+
+
+def write_row_groups(records: Records, path: Path) -> None:
+    pq.write_table(pa.Table.from_pylist(records), path, row_group_size=1000)
 
 
 def write_tar(records: Records, path: Path) -> None:
@@ -181,21 +184,26 @@ def one_large_file(corpus: Path) -> None:
         (config.parent / "data").mkdir()
         harness.data_assets(config, "build", "--select", "shards", "--partition", "fitting")
 
-        def build(folder: Path, files: dict[str, Records], ending: str) -> float:
+        def build(folder: Path, files: dict[str, Records], ending: str, write: Any) -> float:
             if not folder.exists():
                 shutil.copytree(config.parent, folder)
             for stem, rows in files.items():
-                FORMATS[ending][0](rows, folder / "data" / f"{stem}.{ending}")
-            os.sync()
+                write(rows, folder / "data" / f"{stem}.{ending}")
             return harness.data_assets(folder / config.name, "build", "--select", "shards").seconds
 
-        for ending in ("jsonl", "jsonl.zst", "parquet"):
+        for label, ending, write in [
+            ("jsonl", "jsonl", FORMATS["jsonl"][0]),
+            ("jsonl.zst", "jsonl.zst", FORMATS["jsonl.zst"][0]),
+            ("parquet, one row group", "parquet", FORMATS["parquet"][0]),
+            ("parquet, row groups of 1,000", "parquet", write_row_groups),
+        ]:
             with tempfile.TemporaryDirectory(dir=name) as own:
                 parts = {f"{n:02}": records[n * step : (n + 1) * step] for n in range(LARGE_FILE_AS)}
-                many = build(Path(own) / "many", parts, ending)
-                one = build(Path(own) / "one", {"all": records}, ending)
-                appended = build(Path(own) / "one", {"all": [*records, {"id": "new", "text": "One more."}]}, ending)
-            print_row(ending, many, one, one / many, appended, appended / one)
+                many = build(Path(own) / "many", parts, ending, write)
+                one = build(Path(own) / "one", {"all": records}, ending, write)
+                longer = {"all": [*records, {"id": "new", "text": "One more."}]}
+                appended = build(Path(own) / "one", longer, ending, write)
+            print_row(label, many, one, one / many, appended, appended / one)
 
 
 def build_chunks(sources: dict[str, Any]) -> tuple[harness.Run, float]:
