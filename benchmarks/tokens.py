@@ -90,6 +90,7 @@ def sentencepiece_bpe(texts: list[str], folder: Path) -> None:
     spec = json.loads(tokenizer.to_str())
     spec |= {"pre_tokenizer": None, "added_tokens": spec["added_tokens"][:3]}
     (folder / "tokenizer.json").write_text(json.dumps(spec))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
 
 
 def kinds_of_text(corpus: Path) -> dict[str, list[str]]:
@@ -121,6 +122,13 @@ def encoding(corpus: Path, sentencepiece: str | None = None) -> None:
                 size, same = megabytes(documents), encoder.encode(sample)[0].tolist() == expected
                 ratios = ours / gpt2.setdefault(label, ours), ours / theirs
                 print_row(kind, label, size, size / ours, *ratios, start, their_start, same)
+        print_header(["Source to shards, whole process", "MB", "Seconds", "Times GPT-2's time"])
+        for kind in ("GPT-2", "SentencePiece BPE"):
+            chosen = {"t": {"pretrained": str(Path(scratch, kind))}}
+            with harness.project(sources=harness.corpus_sources(corpus), tokenizers=chosen) as config:
+                data_assets(config, "build", "--select", "tokenizer")
+                seconds = data_assets(config, "build", "--select", "shards").seconds
+                print_row(kind, harness.text_bytes(config) / 1e6, seconds, seconds / gpt2.setdefault("build", seconds))
 
 
 def encoding_times(way: str, folder: Path, texts: Path) -> list[float]:

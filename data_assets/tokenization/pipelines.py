@@ -1,7 +1,7 @@
 """The forms of tokenizer that can be encoded by span: where each may be cut, and what its characters become.
 
-Whatever depends on a Unicode table is asked of `tokenizers`, whose tables are not Python's. Python's only send
-characters to `tokenizers`, those that it does not know among them.
+Normal forms and word ends are asked of `tokenizers`, whose Unicode tables are not Python's. Python's tables only pick
+the characters that are left to `tokenizers`, and any that Python does not know is one of them.
 """
 
 import json
@@ -14,15 +14,7 @@ import numpy as np
 import tokenizers
 
 from data_assets.tokenization import models
-from data_assets.tokenization.alphabet import (
-    AFTER_ANY,
-    ALWAYS,
-    BREAK,
-    CLASSES,
-    CUT,
-    Alphabet,
-    Character,
-)
+from data_assets.tokenization.alphabet import AFTER_ANY, ALWAYS, BREAK, CLASSES, CUT, Alphabet, Character
 from data_assets.tokenization.models import UnsupportedError
 
 Spec = Mapping[str, Any]  # `tokenizer.json`, or a part of it.
