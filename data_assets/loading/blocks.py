@@ -64,7 +64,8 @@ class BlockDocuments(Documents):
 
     def column(self, kind: str, name: str, frame: Frame = Frame()) -> Column:  # noqa: B008
         if self._indexes:
-            self._columns.append(RemoteBlocks(self, kind, name, frame, self._indexes))
+            self._columns.append(column := RemoteBlocks(self, kind, name, frame, self._indexes))
+            self.has_room &= column.has_room
         else:
             self._require(kind)
             self._columns.append(MappedBlocks(self, kind, name, frame))

@@ -53,6 +53,7 @@ class Documents:
     """Those of one split, numbered by partition, file and row. Assets of other kinds have the same rows as `kind`."""
 
     is_divided = False  # Whether other ranks, perhaps on other machines, read the blocks that this one does not.
+    has_room = True  # Whether any number of blocks may be held at once.
 
     def __init__(self, snapshot: Snapshot, kind: str, split: str) -> None:
         require_split(snapshot, kind, split)

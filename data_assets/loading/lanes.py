@@ -31,7 +31,7 @@ from data_assets.loading.shuffling import Integers, Pieces, last_at_most, quotas
 from data_assets.loading.snapshot import Snapshot
 from data_assets.loading.windows import Windows, fill_rows
 
-# The blocks of a plan are all held at once. It covers at most this part of the data: a quarter of a block to a lane.
+# A plan's blocks are all held at once. With a small cache, it covers at most a quarter of a block to a lane.
 _PLANS_PER_EPOCH = 128
 _MOST_PLANNED_ROWS = 1024
 
@@ -74,11 +74,11 @@ class Lanes(Samples):
         """One rank's batch of the step at `first`, and its rows' partitions. The pass ends at `stop`."""
         plan, count = self._plan, min(sharding.step, stop - first)
         if not (plan and first in plan.steps and plan.steps.step == count):
+            most = _MOST_PLANNED_ROWS // sharding.batch_size
             steps = min(
                 2 * len(plan.steps) if plan else 1,  # The first batch waits for no other.
                 (stop - first) // count,
-                self.per_epoch // (_PLANS_PER_EPOCH * count),
-                _MOST_PLANNED_ROWS // sharding.batch_size,
+                most if self.documents.has_room else min(most, self.per_epoch // (_PLANS_PER_EPOCH * count)),
             )
             self._plan = None  # If this fails, the old plan's blocks may be gone.
             plan = self._plan = self._make_plan(first, count, max(steps, 1), sharding, read_ahead=bool(plan))

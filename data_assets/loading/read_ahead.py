@@ -112,7 +112,7 @@ class RemoteBlocks(MappedBlocks):
     def __init__(self, documents: Documents, kind: str, name: str, frame: Frame, indexes: Indexes) -> None:
         super().__init__(documents, kind, name, frame)
         self._indexes = indexes
-        self._has_room = 2 * sum(part.files[kind].size for part in self._parts) <= indexes.objects.cache.limit
+        self.has_room = 2 * sum(part.files[kind].size for part in self._parts) <= indexes.objects.cache.limit
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -171,7 +171,7 @@ class RemoteBlocks(MappedBlocks):
     @property
     def _takes_whole_files(self) -> bool:
         """They take far fewer requests, where all of them will be read and kept. The first batch cannot wait."""
-        return self._has_room and self._is_read and not self._documents.is_divided
+        return self.has_room and self._is_read and not self._documents.is_divided
 
     def _whole(self, file: int) -> Future[memoryview]:
         if not (future := self._files.get(file)) or (future.done() and future.exception()):

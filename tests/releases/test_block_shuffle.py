@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from data_assets import open_store
 from data_assets.errors import UserError
 from data_assets.loading.lane_schedule import LaneSchedule, own_samples
 from tests.support.loading import KINDS, loader_of, rows_of, samples_of
@@ -69,8 +70,9 @@ def test_a_rank_that_has_no_row_of_the_last_step_gives_a_masked_batch(corpus, op
     assert (second["targets"] == -100).all() and second["partition_ids"].tolist() == [-1]
 
 
-def test_a_mixture_lets_go_of_the_blocks_of_a_partition_that_it_has_done_with(corpus):
-    loader = corpus.open().token_batches(16, 1, mixture="mix", shuffle="block")
+def test_a_mixture_lets_go_of_the_blocks_of_a_partition_that_it_has_done_with(corpus, tmp_path):
+    store = open_store(f"file://{corpus.root}/copy", cache_dir=tmp_path, cache_gb=2e-4)
+    loader = store.token_batches(16, 8, mixture="mix")
     documents = loader._samples.documents
     for _ in loader:
         pass
