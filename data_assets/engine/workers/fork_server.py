@@ -21,6 +21,12 @@ from data_assets.machine import ONE_THREAD, collect_garbage_rarely, usable_cores
 Environment = dict[str, str | None]  # None leaves a variable unset.
 
 _MESSAGE_BYTES = 4096
+# One unit's memory is kept for the next, since fresh pages are slow to get. The first is for Arrow, the rest for glibc.
+_ALLOCATORS = {
+    "MIMALLOC_PURGE_DELAY": "10000",  # Milliseconds.
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+}
 
 
 class ForkServer:
@@ -61,7 +67,7 @@ class ForkServer:
                         stdin=subprocess.DEVNULL,
                         stdout=2,  # Standard output is for results, whatever a library prints.
                         pass_fds=[theirs.fileno()],
-                        env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                        env={**_ALLOCATORS, **os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)},
                     )
 
     def _ask(self, request: Environment | int, descriptors: list[int]) -> int:
