@@ -34,7 +34,7 @@ from data_assets.config.sources import Source
 from data_assets.engine.work import Task, Unit
 from data_assets.machine import collect_garbage_rarely
 from data_assets.sources.chunk_units import Reading, write_chunks
-from data_assets.sources.decoding import decoding_of
+from data_assets.sources.formats import decoding_of
 from data_assets.store.hashing import hash_file
 from data_assets.store.layout import Store
 from data_assets.store.manifests import SourceFile

@@ -8,7 +8,7 @@ from rich.style import Style
 
 from data_assets.cli.display import console
 from data_assets.graph import KINDS
-from data_assets.sources.tracing import find_document, lineages
+from data_assets.sources.lineage import find_document, lineages
 from data_assets.store.layout import Store
 from data_assets.terminal import printable
 

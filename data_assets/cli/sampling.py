@@ -21,7 +21,7 @@ from data_assets.machine import silence_telemetry
 from data_assets.sources.chunks import Chunks
 from data_assets.sources.discovery import discover
 from data_assets.sources.partitions import known_partitions
-from data_assets.sources.sampling import SampledRaw
+from data_assets.sources.sampled_raw import SampledRaw
 from data_assets.store.manifests import Manifest
 from data_assets.terminal import printable
 

@@ -14,8 +14,8 @@ from data_assets.config.project import CONFIG_NAME
 from data_assets.config.sources import Source
 from data_assets.errors import UserError
 from data_assets.machine import visible_gpus
-from data_assets.sources.picking import has_wildcards
-from data_assets.sources.suggesting import Sources, data_among_code, is_crawl, name_for, suggest_sources
+from data_assets.sources.path_filter import has_wildcards
+from data_assets.sources.suggestions import Sources, data_among_code, is_crawl, name_for, suggest_sources
 from data_assets.store.layout import MARKER_NAME
 
 _NOTES = {

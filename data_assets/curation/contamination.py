@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from data_assets.config.sources import Source
 from data_assets.curation.runs import word_runs
 from data_assets.errors import UserError
-from data_assets.sources.decoding import ALL_FIELDS, decoding_of
+from data_assets.sources.formats import ALL_FIELDS, decoding_of
 from data_assets.sources.readers.files import FileReader
 from data_assets.sources.readers.records import holder_of
-from data_assets.sources.reading import batches, read_files
+from data_assets.sources.row_batches import batches, read_files
 from data_assets.store.manifests import SourceFile
 from data_assets.store.tables import map_arrow, one_batch
 

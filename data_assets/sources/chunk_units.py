@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from data_assets.engine.context import Context
 from data_assets.engine.work import Job, Task, Unit, perform, reusable
-from data_assets.sources.decoding import READER_REVISION, READER_VERSION, Decoding
-from data_assets.sources.grouping import expected_bytes
+from data_assets.sources.file_groups import expected_bytes
+from data_assets.sources.formats import READER_REVISION, READER_VERSION, Decoding
 from data_assets.sources.raw import place_of
 from data_assets.store.hashing import digest
 from data_assets.store.manifests import Part, SourceFile
@@ -95,7 +95,7 @@ def _joined(parts: list[Part], task: Task) -> list[Part]:
 
 def write_chunks(reading: Reading, files: Sequence[SourceFile], task: Task) -> list[Part]:
     from data_assets.sources.readers.files import FileReader
-    from data_assets.sources.reading import batches, read_files
+    from data_assets.sources.row_batches import batches, read_files
 
     reader = FileReader(reading.decoding, task.store.scratch)
     placed = [(file, place_of(file, reading.root, task.store.objects)) for file in files]
@@ -106,7 +106,7 @@ def write_chunks(reading: Reading, files: Sequence[SourceFile], task: Task) -> l
 def _write_share(large: LargeFile, index: int, count: int, task: Task) -> list[Part]:
     """Goes through a large file, and does one share of its ranges. Each is a unit, keyed by what it holds."""
     from data_assets.sources.ranges import Share
-    from data_assets.sources.reading import opened
+    from data_assets.sources.row_batches import opened
 
     reading, file = large.reading, large.file
     key, decoding, held_out, root = reading
@@ -125,7 +125,7 @@ def _write(
     reading: Reading, path: str, batches: Iterable[tuple["pa.RecordBatch", int]], left_out: Counter[str], task: Task
 ) -> list[Part]:
     from data_assets.sources.chunking import Chunker, Router
-    from data_assets.sources.reading import with_starcoder_header_in_meta
+    from data_assets.sources.row_batches import with_starcoder_header_in_meta
 
     key, decoding, held_out, _ = reading
     chunker = Chunker(task.store.objects, held_out)

@@ -15,7 +15,7 @@ from data_assets.sources.chunks import DOCUMENTS, REJECTS
 from data_assets.sources.flaws import find_flaws
 from data_assets.sources.keys import MAX_PARTITIONS, NO_VALUE, partition_key, too_many_partitions
 from data_assets.sources.readers.records import holder_of
-from data_assets.sources.reading import row_bytes
+from data_assets.sources.row_batches import row_bytes
 from data_assets.store import tables
 from data_assets.store.manifests import Part, id_prefix
 from data_assets.store.objects import Objects

@@ -12,14 +12,14 @@ from data_assets.engine.checks import Bounds, Check, bounded
 from data_assets.engine.context import Context, Output
 from data_assets.engine.work import Unit
 from data_assets.sources.chunk_units import LargeFile, Reading, run_all, write_chunks
-from data_assets.sources.decoding import (
+from data_assets.sources.file_groups import expected_bytes, group_files, range_bytes
+from data_assets.sources.formats import (
     READER_REVISION,
     READER_VERSION,
     decoding_of,
     format_of,
     read_differently,
 )
-from data_assets.sources.grouping import expected_bytes, group_files, range_bytes
 from data_assets.sources.listing import source_root
 from data_assets.sources.partitions import source_name
 from data_assets.sources.raw import Once, RawReport

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data_assets.errors import UserError
-from data_assets.sources.decoding import format_of
-from data_assets.sources.picking import SECRET, PathFilter, has_wildcards, nothing_to_read
+from data_assets.sources.formats import format_of
+from data_assets.sources.path_filter import SECRET, PathFilter, has_wildcards, nothing_to_read
 from data_assets.store.fingerprints import Stamp, stamp
 from data_assets.store.layout import EXPORT_RECORD_NAME, MARKER_NAME
 

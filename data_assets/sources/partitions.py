@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from data_assets.config.project import Config
 from data_assets.config.sources import Source
 from data_assets.errors import UserError, suggest
-from data_assets.sources.decoding import format_of
+from data_assets.sources.formats import format_of
 from data_assets.sources.keys import folder_key, language_named
 from data_assets.sources.listing import Listing, LocalSource
 from data_assets.sources.listing_cache import RemoteListing, read_cache, update_cache

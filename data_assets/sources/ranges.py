@@ -21,12 +21,12 @@ import pyarrow as pa
 from blake3 import blake3
 from numpy.typing import NDArray
 
-from data_assets.sources.decoding import Decoding
+from data_assets.sources.formats import Decoding
 from data_assets.sources.readers.columnar import RowGroups
 from data_assets.sources.readers.files import FileReader
 from data_assets.sources.readers.rows import ExpansionBudget, Rows, TextField
 from data_assets.sources.readers.streams import Lines
-from data_assets.sources.reading import batches, changed, row_bytes, subset
+from data_assets.sources.row_batches import batches, changed, row_bytes, subset
 from data_assets.store.hashing import digest, hash_bytes
 from data_assets.store.manifests import SourceFile
 from data_assets.store.tables import ragged

@@ -18,7 +18,7 @@ from data_assets.engine.checks import queries_key
 from data_assets.engine.context import Context, Output
 from data_assets.engine.work import Task, Unit
 from data_assets.errors import TransientError, UserError
-from data_assets.sources.decoding import READER_REVISION, READER_VERSION, Decoding, decoding_of, format_of
+from data_assets.sources.formats import READER_REVISION, READER_VERSION, Decoding, decoding_of, format_of
 from data_assets.sources.listing import left_out_counts, left_out_examples
 from data_assets.sources.listing_cache import RemoteFile, RemoteListing, read_cache
 from data_assets.sources.partitions import Inventory, found_keys, source_name
@@ -230,7 +230,7 @@ def _find_splits(context: Context, inventory: Inventory, root: Path, files: Iter
 
 def _list_members(decoding: Decoding, root: Path, file: SourceFile, task: Task) -> list[Part]:
     from data_assets.sources.readers.files import FileReader
-    from data_assets.sources.reading import opened
+    from data_assets.sources.row_batches import opened
 
     with opened(file, place_of(file, root, task.store.objects)) as stream:
         names = FileReader(decoding, task.store.scratch).member_names(file, stream)
@@ -337,7 +337,7 @@ def _download(source: Source, file: RemoteFile, revision: str, task: Task) -> li
 def _count_rows(context: Context, source: Source, root: Path, file: SourceFile, most: int) -> int:
     kind = format_of(file.path, source.format)
     if not source.per_line and not kind.is_archive and (source.files or kind.kind == "text"):
-        from data_assets.sources.reading import sampled
+        from data_assets.sources.row_batches import sampled
 
         return int(sampled(file.path, [1], file.rate, source.seed)[0])
     decoding, file = decoding_of(source, archives=kind.is_archive), replace(file, take=most)
@@ -350,7 +350,7 @@ def _count_rows(context: Context, source: Source, root: Path, file: SourceFile, 
 
 def _count_by_reading(decoding: Decoding, root: Path, file: SourceFile, task: Task) -> list[Part]:
     from data_assets.sources.readers.files import FileReader
-    from data_assets.sources.reading import read_files
+    from data_assets.sources.row_batches import read_files
 
     reader, place = FileReader(decoding, task.store.scratch), place_of(file, root, task.store.objects)
     found = read_files(reader, [(file, place)], decoding.seed, task.progress)
@@ -358,8 +358,8 @@ def _count_by_reading(decoding: Decoding, root: Path, file: SourceFile, task: Ta
 
 
 def _count_by_footer(source: Source, file: RemoteFile, revision: str, rate: float, task: Task) -> list[Part]:
-    from data_assets.sources.reading import sampled
     from data_assets.sources.remote.downloads import parquet_rows
+    from data_assets.sources.row_batches import sampled
 
     rows, step = parquet_rows(source, file, revision), 1 << 20
     blocks = (range(first, min(first + step, rows + 1)) for first in range(1, rows + 1, step))

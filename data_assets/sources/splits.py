@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from data_assets.errors import UserError
-from data_assets.sources.decoding import Decoding, format_of
-from data_assets.sources.picking import Globs
+from data_assets.sources.formats import Decoding, format_of
+from data_assets.sources.path_filter import Globs
 
 TRAIN, VALIDATION = "train", "validation"
 _USUAL_NAMES = {

@@ -6,7 +6,7 @@ import tokenizers
 from click.testing import CliRunner
 
 from data_assets.cli.main import cli
-from data_assets.sources import tracing
+from data_assets.sources import lineage
 from tests.support.text import prose
 from tests.support.workspace import Workspace
 
@@ -84,14 +84,14 @@ def test_an_unknown_id_gives_one_message(project):
 
 
 def test_it_opens_few_chunks_and_tells_of_outdated_and_failed_builds(workspace, monkeypatch):
-    monkeypatch.setattr("data_assets.sources.grouping.ALONE_BYTES", 0)
+    monkeypatch.setattr("data_assets.sources.file_groups.ALONE_BYTES", 0)
     for number in range(10, 30):
         workspace.write(f"data/{number}.jsonl", [f"{PLAIN} {number}"])
     workspace.configure(sources={"data": {"path": "data"}}, tokenizers={"bpe": {"vocab_size": 300}}).build("shards")
-    document_id, opened, read = id_of(workspace, 1, "25.jsonl"), set(), tracing.tables.read_parquet
+    document_id, opened, read = id_of(workspace, 1, "25.jsonl"), set(), lineage.tables.read_parquet
     with monkeypatch.context() as patch:
-        patch.setattr(tracing.tables, "read_parquet", lambda path, *rest: opened.add(path) or read(path, *rest))
-        assert tracing.find_document(workspace.store, document_id)[1].text == f"{PLAIN} 25"
+        patch.setattr(lineage.tables, "read_parquet", lambda path, *rest: opened.add(path) or read(path, *rest))
+        assert lineage.find_document(workspace.store, document_id)[1].text == f"{PLAIN} 25"
     assert len(opened) <= 3
 
     workspace.write("data/25.jsonl", ["edited"])

@@ -59,7 +59,7 @@ def test_texts_too_short_for_a_shingle_must_be_equal(select):
 
 
 def test_a_copy_of_a_near_duplicate_names_the_survivor_across_chunks(workspace, monkeypatch):
-    monkeypatch.setattr("data_assets.sources.grouping.ALONE_BYTES", 0)
+    monkeypatch.setattr("data_assets.sources.file_groups.ALONE_BYTES", 0)
     workspace.write("data/a.jsonl", [essay(2), essay(1)])
     workspace.write("data/b.jsonl", [essay(1) + "more", essay(1)])
     workspace.write("data/c.jsonl", [essay(1) + "more"])
@@ -103,7 +103,7 @@ def test_texts_that_differ_only_in_normal_form_are_duplicates(select, form):
 
 
 def test_how_the_work_is_cut_changes_nothing(workspace, monkeypatch):
-    monkeypatch.setattr("data_assets.sources.grouping.ALONE_BYTES", 0)
+    monkeypatch.setattr("data_assets.sources.file_groups.ALONE_BYTES", 0)
     texts = families(SPACED)
     for number in range(5):
         workspace.write(f"data/{number}.jsonl", texts[number::5])
@@ -119,7 +119,7 @@ def test_how_the_work_is_cut_changes_nothing(workspace, monkeypatch):
 
 
 def test_a_new_file_hashes_only_itself_and_only_changed_chunks_are_encoded_again(workspace, monkeypatch):
-    monkeypatch.setattr("data_assets.sources.grouping.ALONE_BYTES", 0)
+    monkeypatch.setattr("data_assets.sources.file_groups.ALONE_BYTES", 0)
     for name in "bcd":
         workspace.write(f"data/{name}.jsonl", [*prose(20, seed=name), essay(name), essay(name)])
     tokenizers = {"bpe": {"vocab_size": 300}}

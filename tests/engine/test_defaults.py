@@ -11,7 +11,7 @@ from data_assets.engine.plan import retire_leftovers
 from data_assets.engine.work import lost_worker_error
 from data_assets.errors import UserError
 from data_assets.machine import default_workers
-from data_assets.sources.tracing import find_document
+from data_assets.sources.lineage import find_document
 from tests.support.text import prose
 
 GB = 1 << 30

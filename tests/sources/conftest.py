@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from data_assets.config.sources import Source
-from data_assets.sources.decoding import decoding_of
 from data_assets.sources.discovery import discover, refresh_remote
+from data_assets.sources.formats import decoding_of
 from data_assets.sources.readers.files import FileReader
-from data_assets.sources.reading import batches
+from data_assets.sources.row_batches import batches
 from data_assets.store.manifests import SourceFile
 from data_assets.store.snapshots import served
 from tests.support.hub import running_hub

@@ -16,8 +16,8 @@ import pytest
 
 from data_assets.config.sources import Source
 from data_assets.errors import TransientError
-from data_assets.sources import chunking, chunks, grouping, ranges
-from data_assets.sources.decoding import decoding_of
+from data_assets.sources import chunking, chunks, file_groups, ranges
+from data_assets.sources.formats import decoding_of
 from data_assets.sources.readers import streams
 from data_assets.store.manifests import SourceFile, id_prefix
 from tests.sources.conftest import Corpus
@@ -40,8 +40,8 @@ WRITERS = {
 
 @pytest.fixture(autouse=True)
 def small_ranges(monkeypatch):
-    monkeypatch.setattr(grouping, "RANGE_BYTES", 8000)
-    monkeypatch.setattr(grouping, "ALONE_BYTES", 0)
+    monkeypatch.setattr(file_groups, "RANGE_BYTES", 8000)
+    monkeypatch.setattr(file_groups, "ALONE_BYTES", 0)
     monkeypatch.setattr(streams, "BLOCK_BYTES", 500)
     monkeypatch.setattr(InProcessWorkers, "slots", 3)
 
@@ -291,7 +291,7 @@ def test_a_killed_build_resumes_inside_the_file(corpus, name):
     content = parquet(pa.table({"text": texts})) if name == "a.parquet" else COMPRESSORS["gz"](jsonl(texts), 1)
     corpus.write(f"data/{name}", content)
     corpus.configure(sources={"data": {"path": "data"}}, compute={"workers": 2})
-    script = "from data_assets.sources import grouping; grouping.RANGE_BYTES = 500_000; "
+    script = "from data_assets.sources import file_groups; file_groups.RANGE_BYTES = 500_000; "
     command = [sys.executable, "-c", f"{script}from data_assets.cli.main import cli; cli()", "build", "--select=chunks"]
     build = subprocess.Popen(command, cwd=corpus.root, stderr=subprocess.PIPE, start_new_session=True)
     wait_for(lambda: len(receipts(corpus)) >= 3, build)

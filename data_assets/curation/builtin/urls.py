@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from data_assets.curation.drop import Drop
 from data_assets.errors import UserError
-from data_assets.sources.decoding import format_of
+from data_assets.sources.formats import format_of
 from data_assets.sources.readers.streams import DECOMPRESSION_ERRORS, as_utf8, decompressed, whole_lines
 
 Files = str | Sequence[str]

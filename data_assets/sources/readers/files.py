@@ -13,8 +13,8 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 
 from data_assets.errors import UserError
-from data_assets.sources.decoding import Decoding, Format, format_of
-from data_assets.sources.picking import PathFilter, nothing_to_read
+from data_assets.sources.formats import Decoding, Format, format_of
+from data_assets.sources.path_filter import PathFilter, nothing_to_read
 from data_assets.sources.readers.archives import ARCHIVE_ERRORS, Entry, Member, members, read_samples
 from data_assets.sources.readers.columnar import RowGroups, read_arrow
 from data_assets.sources.readers.delimited import read_delimited

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from data_assets.sources.decoding import ALL_FIELDS
+from data_assets.sources.formats import ALL_FIELDS
 
 BLOCK_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 256_000_000

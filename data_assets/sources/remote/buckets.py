@@ -9,7 +9,7 @@ import fsspec
 
 from data_assets.errors import UserError
 from data_assets.sources.listing_cache import RemoteFile
-from data_assets.sources.picking import has_wildcards
+from data_assets.sources.path_filter import has_wildcards
 from data_assets.sources.remote.server import Server
 from data_assets.sources.remote.web import changed_on_server
 

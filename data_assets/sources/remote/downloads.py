@@ -9,7 +9,7 @@ from pathlib import Path
 from data_assets.config.sources import Source
 from data_assets.sources.listing import left_out_counts, left_out_examples
 from data_assets.sources.listing_cache import RemoteFile, RemoteListing
-from data_assets.sources.picking import nothing_to_read
+from data_assets.sources.path_filter import nothing_to_read
 from data_assets.sources.remote.server import BrokenTransferError, Server, with_retries
 from data_assets.store.durable import make_folder
 

@@ -10,9 +10,9 @@ from huggingface_hub import HfApi, RepoFile, constants, errors, get_session, hf_
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from data_assets.errors import TransientError, UserError
-from data_assets.sources.decoding import format_of
+from data_assets.sources.formats import format_of
 from data_assets.sources.listing_cache import RemoteFile
-from data_assets.sources.picking import UNKNOWN_ENDING_ADVICE
+from data_assets.sources.path_filter import UNKNOWN_ENDING_ADVICE
 from data_assets.sources.remote.server import TIMEOUT_SECONDS, Server, causes, response_of
 from data_assets.sources.remote.web import body_from, is_encoded, range_headers
 from data_assets.sources.splits import TRAIN, VALIDATION

@@ -16,9 +16,9 @@ from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-d
 
 from data_assets.config.sources import Source, without_credentials
 from data_assets.errors import TransientError, UserError
-from data_assets.sources.decoding import format_of
+from data_assets.sources.formats import format_of
 from data_assets.sources.listing_cache import RemoteFile
-from data_assets.sources.picking import PathFilter
+from data_assets.sources.path_filter import PathFilter
 from data_assets.terminal import printable
 
 Result = TypeVar("Result")

@@ -12,9 +12,9 @@ import httpx2
 
 from data_assets.config.sources import Source
 from data_assets.errors import TransientError, UserError
-from data_assets.sources.decoding import KNOWN_ENDINGS, format_of
+from data_assets.sources.formats import KNOWN_ENDINGS, format_of
 from data_assets.sources.listing_cache import RemoteFile
-from data_assets.sources.picking import UNKNOWN_ENDING_ADVICE, expand_braces
+from data_assets.sources.path_filter import UNKNOWN_ENDING_ADVICE, expand_braces
 from data_assets.sources.remote.server import TIMEOUT_SECONDS, BrokenTransferError, Server
 from data_assets.store.hashing import digest
 

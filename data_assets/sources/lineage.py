@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from data_assets.engine.asset import Document
 from data_assets.errors import UserError
-from data_assets.sources.decoding import format_of
+from data_assets.sources.formats import format_of
 from data_assets.store import tables
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest, id_prefix

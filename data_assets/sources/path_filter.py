@@ -7,7 +7,7 @@ import bracex
 from wcmatch import glob
 
 from data_assets.errors import UserError
-from data_assets.sources.decoding import KNOWN_ENDINGS, format_of
+from data_assets.sources.formats import KNOWN_ENDINGS, format_of
 
 MAX_ALTERNATIVES = 100_000
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.IGNORECASE | glob.FORCEUNIX

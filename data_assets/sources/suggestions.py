@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from data_assets.errors import UserError
-from data_assets.sources.decoding import format_of
+from data_assets.sources.formats import format_of
 from data_assets.sources.keys import LANGUAGE_BY_ENDING, key_words, language_named
 from data_assets.sources.listing import LocalSource
 from data_assets.sources.splits import Splitter, usual_splits

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from xxhash import xxh3_128_intdigest
 
-from data_assets.sources.decoding import Decoding, format_of
+from data_assets.sources.formats import Decoding, format_of
 from data_assets.store.manifests import SourceFile
 
 ALONE_BYTES = 1 << 20
