@@ -1,6 +1,6 @@
 """Where `make peers` puts them, and other ways from jsonl.zst to token files, each a process of its own.
 
-python -m benchmarks.peers {datatrove,datatrove_lean,tokens,outputs} CORPUS TOKENIZER_FOLDER OUT_DIR
+python -m benchmarks.peers {datatrove,tokens,outputs} CORPUS TOKENIZER_FOLDER OUT_DIR
 """
 
 import io
@@ -27,7 +27,7 @@ def datatrove_command(script: str) -> list[str | Path]:
     return [environment / "bin/python", "-I", Path(__file__).with_name("datatrove_scripts") / f"{script}.py"]
 
 
-def datatrove(batch_size: int, corpus: Path, tokenizer: Path, out: Path) -> None:
+def datatrove(corpus: Path, tokenizer: Path, out: Path) -> None:
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import DocumentTokenizer
@@ -38,7 +38,6 @@ def datatrove(batch_size: int, corpus: Path, tokenizer: Path, out: Path) -> None
             str(out / "tokens"),
             str(tokenizer / "tokenizer.json"),
             eos_token=None,
-            batch_size=batch_size,
             shuffle_documents=False,
         ),
     ]
@@ -101,8 +100,7 @@ def bare(with_parquet: bool, corpus: Path, tokenizer: Path, out: Path) -> None:
 
 if __name__ == "__main__":
     ways = {
-        "datatrove": partial(datatrove, 10_000),
-        "datatrove_lean": partial(datatrove, 1000),
+        "datatrove": datatrove,
         "tokens": partial(bare, False),
         "outputs": partial(bare, True),
     }

@@ -75,11 +75,11 @@ def chinese_and_japanese(corpus: Path, out: Path) -> None:
     _write(out / "all", iter(lambda: "".join(rng.choices(lines, k=40)), None), 100_000_000)
 
 
-def many_partitions(corpus: Path, out: Path) -> None:
+def many_partitions(corpus: Path, out: Path, count: int = 200, size: int = 250_000) -> None:
     texts = iter(_shuffled(corpus))
-    for number in range(199):
-        _write(out / f"p{number:03}", texts, 250_000)
-    _write_parsed(corpus, out, 250_000)
+    for number in range(count - 1):
+        _write(out / f"p{number:03}", texts, size)
+    _write_parsed(corpus, out, size)
 
 
 CORPUS, LARGE = "the corpus", "ten times it"

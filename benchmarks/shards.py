@@ -1,15 +1,10 @@
 """From source files to checked token shards, as a whole process, beside datatrove and the bare libraries.
 
-datatrove is slow, so it reads only the corpus and the large one. On that it is stopped after 13 times our time, and is
-given batches of 1,000 documents: with its own 10,000, one task took 16 GB.
+datatrove is slow, so it reads only the corpus.
 """
 
-import os
-import signal
-import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from benchmarks import harness, shapes
@@ -17,23 +12,6 @@ from data_assets.graph import open_project
 from data_assets.store.refs import Node
 
 BPE = "openai-community/gpt2"
-_PATIENCE = 13
-
-
-def stopped_datatrove(corpus: Path, tokenizer: Path, seconds: float, tokens: int) -> str:
-    """How it stands after `_PATIENCE` times these seconds, in which we made these tokens."""
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "benchmarks.peers", "datatrove_lean", corpus, tokenizer, out]
-        process = subprocess.Popen(command, stderr=subprocess.DEVNULL, process_group=0)
-        try:
-            taken, status = harness.timed(lambda: process.wait(_PATIENCE * seconds))
-            return f"failed with status {status}" if status else f"{taken / seconds:.1f}"
-        except subprocess.TimeoutExpired:
-            shares = [f"{path.stat().st_size / 2 / tokens:.0%}" for path in sorted(Path(out).glob("tokens/*.ds"))]
-            return f"over {_PATIENCE}: its tasks had written {' and '.join(shares)} of the tokens"
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
 
 
 def measure(name: str, corpus: Path, pretrained: str, with_datatrove: bool) -> None:
@@ -52,9 +30,6 @@ def measure(name: str, corpus: Path, pretrained: str, with_datatrove: bool) -> N
         ours = harness.data_assets(config, "build", "--select", "shards")
         megabytes = harness.text_bytes(config) / 1e6
         lead = f"{peer('datatrove') / ours.seconds:.1f}" if with_datatrove and name == shapes.CORPUS else ""
-        if with_datatrove and name == shapes.LARGE:
-            made = sum(store.current(node).counts["tokens"] for node in open_project(config).nodes(["shards"]))
-            lead = stopped_datatrove(corpus, tokenizer, ours.seconds, made)
     cells = [ours.seconds, megabytes / ours.seconds, ours.peak_bytes / 1e9, lead, ours.seconds / tokens]
     harness.print_row(name, f"{megabytes:,.0f}", *cells, ours.seconds / outputs)
 
