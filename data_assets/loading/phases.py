@@ -20,7 +20,7 @@ from data_assets.store.hashing import digest
 from data_assets.store.layout import Store
 from data_assets.store.manifests import LostManifestError, Manifest
 from data_assets.store.refs import Node
-from data_assets.store.snapshots import Lease, MixedFitsError, require_one_fit
+from data_assets.store.snapshots import Lease, MixedFitsError, is_retired, require_one_fit
 
 
 class Phase(msgspec.Struct, frozen=True):
@@ -69,7 +69,7 @@ def _shards_id(mixture: Manifest, report: MixtureReport, partition: str) -> str:
 
 def open_mixture(store: Store, name: str, seq_len: int) -> MixtureSnapshot:
     """The last version that passed. `seq_len` is for the phases that have none of their own."""
-    store.require_pushed("mixture")
+    store.require_pushed(f"mixture/{name}")
     refs = {
         node.key.name: ref
         for node, ref in store.refs.all("mixture").items()
@@ -86,7 +86,14 @@ def open_mixture(store: Store, name: str, seq_len: int) -> MixtureSnapshot:
         weights = digest([(key, f"{weight / total:.12g}") for key, weight in sorted(phase.weights.items())])
         data = digest([(key, share, _shards_id(mixture, report, key)) for key, share in sorted(phase.shares.items())])
         phases.append(Phase(phase.tokens, phase.seq_len or seq_len, weights[:12], data[:16], current))
-    return MixtureSnapshot(store, phases)
+    snapshot = MixtureSnapshot(store, phases)
+    for shards in snapshot.manifests:
+        if is_retired(store, shards):
+            raise UserError(
+                f"mixture/{name} was built with partition {shards.partition!r}, which has since been removed from the "
+                f"config or withdrawn for a leak. Run `data-assets build --select mixture/{name}`."
+            )
+    return snapshot
 
 
 def resume_mixture(wanted: MixtureSnapshot, saved: Sequence[Phase], rows: int) -> MixtureSnapshot:

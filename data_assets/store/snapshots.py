@@ -8,6 +8,7 @@ import weakref
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from data_assets.errors import UserError, suggest
@@ -24,7 +25,7 @@ def served(store: Store, asset: str, partitions: Sequence[str] | None = None) ->
     """The last passing manifests of a partitioned asset, in order of partition: all that exist, or those named.
 
     While a refit, or a text's move between partitions, has reached only some of them, they are given as they
-    were before it.
+    were before it. If one has been retired since then, they are refused.
     """
     refs = {str(node.partition): ref for node, ref in store.refs.all(asset).items()}
     current = {name: ref.current for name, ref in refs.items() if ref.current}
@@ -48,11 +49,21 @@ def served(store: Store, asset: str, partitions: Sequence[str] | None = None) ->
 
 
 def _earlier_moments(refs: Mapping[str, Ref]) -> Iterator[dict[str, str]]:
-    """What was current in each partition before each change, going back in time."""
+    """What was current in each partition before each change, going back in time as far as the last retirement.
+
+    Before that, the retired partition was served, and the others may have dropped their copies of its texts.
+    """
     stacks = {name: [None, *(manifest_id for _, manifest_id in ref.changes)] for name, ref in refs.items()}
     for _, changed in sorted(((when, name) for name, ref in refs.items() for when, _ in ref.changes), reverse=True):
-        stacks[changed].pop()
+        if not stacks[changed].pop():
+            return
         yield {name: manifest_id for name, stack in stacks.items() if (manifest_id := stack[-1])}
+
+
+def is_retired(store: Store, manifest: Manifest) -> bool:
+    """Whether its partition has left the config, or been withdrawn for a leak, since this was last served."""
+    changes = store.refs.get(Node(manifest.asset, manifest.partition)).changes
+    return None in takewhile(lambda id_: id_ != manifest.id, (id_ for _, id_ in reversed(changes)))
 
 
 def require_one_fit(store: Store, manifests: Sequence[Manifest]) -> None:
