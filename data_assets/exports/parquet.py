@@ -25,8 +25,8 @@ _ROW_GROUP_BYTES = 8_000_000
 
 
 def write_parquet(job: ExportJob) -> Usage:
+    (snapshot := job.snapshot).store.require_pushed("selection")
     copy_tokenizer(job)
-    snapshot = job.snapshot
     chunks = [
         (f"{shards.partition}/{number:05}.parquet", chunk, shard, redacts)
         for selection, shards in zip(snapshot.of("selection"), snapshot.manifests, strict=True)

@@ -54,7 +54,7 @@ def covers(store: Store, asset: str, base: str, partitions: Sequence[str] | None
 
 def tokenizer_name(store: Store, name: str | None) -> str:
     """The one named, the only one, or the one with the default name."""
-    store.require_pushed("tokenizer")
+    store.require_pushed(f"tokenizer/{name}" if name else "tokenizer")
     refs = store.refs.all("tokenizer")
     built = [node.asset.partition("/")[2] for node, ref in refs.items() if ref.current]
     if not built:

@@ -22,6 +22,8 @@ _MOST_MAPPED = 50_000
 
 
 def shard_dataset(snapshot: Snapshot, split: str, text: bool) -> datasets.Dataset:
+    if text:
+        snapshot.store.require_pushed("selection")
     require_split(snapshot, "shards", split)
     chosen = [
         (which, index, part)

@@ -87,6 +87,7 @@ def stored_rule(store: Store, patcher_manifest: Manifest, partition: str | None)
 
 def load_patcher(store: Store, partition: str | None = None, device: str | None = None) -> Patcher:
     """The patcher that the stored patches were made with. `partition` picks a threshold, if each has its own."""
+    store.require_pushed("patcher")
     built = built_partitions(store, "patches")
     if patches := served(store, "patches", [partition] if partition and partition in built else None):
         manifest = store.manifests.read(patches[0].recipe.inputs["patcher"])

@@ -65,7 +65,7 @@ def load_tokenizer(store: Store, manifest: Manifest, **options: Any) -> "PreTrai
 
 
 def open_snapshot(store: Store, asset: str, partitions: Sequence[str] | None) -> Snapshot:
-    store.require_pushed(AssetKey(asset).kind)
+    store.require_pushed(asset)
     # Refs are read one by one. While a build publishes, only two equal readings show a moment that really was.
     manifests = served(store, asset, partitions)
     while not store.release and manifests != (manifests := served(store, asset, partitions)):

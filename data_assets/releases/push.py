@@ -22,7 +22,7 @@ from data_assets.errors import UserError, suggest
 from data_assets.releases import withholding
 from data_assets.releases.withholding import SENT_ROLES, TEXT_KINDS
 from data_assets.store.bucket import Bucket
-from data_assets.store.copies import LATEST_NAME, PACK_SUFFIX, pack
+from data_assets.store.copies import LATEST_NAME, NEVER_PUSHED, PACK_SUFFIX, pack
 from data_assets.store.durable import locked
 from data_assets.store.hashing import digest
 from data_assets.store.indexes import INDEX_SUFFIX, index_role, make_index
@@ -102,7 +102,7 @@ def push(
 
 def _chosen(release: Release, manifests: Mapping[Node, Manifest], select: Sequence[str]) -> set[str]:
     """Those selected, and the assets that they are read with. Loaders need no chunks."""
-    keys = {node.key for node in release.served if node.key.kind in SENT_ROLES or node.key.kind not in TEXT_KINDS}
+    keys = {node.key for node in release.served if node.key.kind not in NEVER_PUSHED}
     known = sorted({*keys, *(key.kind for key in keys)})
     for name in select:
         if name not in known:

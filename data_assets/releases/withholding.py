@@ -11,14 +11,15 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from data_assets.store import tables
+from data_assets.store.copies import NEVER_PUSHED
 from data_assets.store.credentials import without_secrets
 from data_assets.store.manifests import Manifest, Part
 from data_assets.store.objects import File
 from data_assets.store.side_files import ANNOTATION, TEXT_COLUMNS
 
 # Of these kinds only the roles below travel. Later assets are made from kept text alone, and travel whole.
-TEXT_KINDS = ("raw", "chunks", "steps", "duplicates", "selection")
 SENT_ROLES = {"chunks": ("documents", "rejects"), "selection": ("documents", "omitted", "dropped", ANNOTATION)}
+TEXT_KINDS = (*NEVER_PUSHED, *SENT_ROLES)
 
 
 def before_last_map(lineage: Mapping[str, Manifest]) -> list[Manifest]:

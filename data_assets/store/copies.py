@@ -20,6 +20,7 @@ from data_assets.store.releases import Release
 
 LATEST_NAME = "latest.txt"  # The release that was pushed last.
 PACK_SUFFIX = ".manifests"
+NEVER_PUSHED = ("raw", "steps", "duplicates")  # Kinds of asset. Only their manifests travel.
 
 
 def absent(place: object) -> UserError:

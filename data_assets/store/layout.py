@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import shlex
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,7 @@ import msgspec
 
 from data_assets.config.project import CONFIG_NAME, Config, load_config
 from data_assets.errors import UserError
-from data_assets.store.copies import LATEST_NAME, CopiedManifests, CopiedObjects
+from data_assets.store.copies import LATEST_NAME, NEVER_PUSHED, CopiedManifests, CopiedObjects
 from data_assets.store.durable import locked, write_atomically
 from data_assets.store.manifests import FORMAT_VERSION, Manifest, Manifests, require_known_format
 from data_assets.store.objects import Objects
@@ -69,11 +70,17 @@ class Store:
             store.manifests = CopiedManifests(store.objects, release, self.releases.all)
         return store
 
-    def require_pushed(self, kind: str) -> None:
-        """Or an asset that `push --select` left out would seem empty."""
-        left_out = {node for node, _ in self.release.manifests} - self.release.served.keys() if self.release else ()
-        if any(node.key.kind == kind for node in left_out) and not self.refs.all(kind):
-            raise UserError(f"{kind} was not pushed to {self.location}, so it cannot be read there.")
+    def require_pushed(self, asset: str) -> None:
+        """Or an asset that `push --select` left out would seem empty. Of a kind, such as `shards`, one is enough."""
+        if not (release := self.release):
+            return
+        nodes = [node for node, _ in release.manifests if asset in (node.asset, node.key.kind)]
+        if not nodes or not release.served.keys().isdisjoint(nodes):
+            return
+        if nodes[0].key.kind in NEVER_PUSHED:
+            raise UserError(f"{asset} is never pushed. Read it in the project that built it.")
+        command = shlex.join(["data-assets", "push", release.name, self.location, "--select", asset])
+        raise UserError(f"{asset} was not pushed to {self.location}. In the project that built it, run `{command}`.")
 
     def exists(self) -> bool:
         return (self.root / MARKER_NAME).is_file()

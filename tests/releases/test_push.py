@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 
@@ -27,6 +28,25 @@ def test_a_pushed_folder_is_read_as_the_store_is_and_cannot_be_changed(corpus, t
     for arguments in (["gc"], ["release", "v1", "--delete"]):
         with pytest.raises(UserError, match="read-only"):
             command(copy, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("read", "asset"),
+    [
+        (lambda folder: open_store(folder).token_batches(64, mixture="mix"), "mixture/mix"),
+        (lambda folder: open_store(folder).patcher(), "patcher"),
+        (lambda folder: open_store(folder).dataset(text=True), "selection"),
+        (lambda folder: command(folder, "export", "parquet", folder.with_name("out")), "selection"),
+    ],
+)
+def test_what_was_not_pushed_is_refused_with_the_command_that_sends_it(corpus, tmp_path, read, asset):
+    push(corpus.store, "v1", str(folder := tmp_path / "a copy"), ["shards"])
+    with pytest.raises(UserError, match=f"{asset} was not pushed") as caught:
+        read(folder)
+    _, *arguments = shlex.split(str(caught.value).split("`")[1])
+    assert arguments == ["push", "v1", str(folder), "--select", asset]
+    command(corpus.file, *arguments)
+    read(folder)
 
 
 def test_select_sends_an_asset_and_what_it_is_read_with_and_more_can_follow(corpus, tmp_path):

@@ -92,6 +92,8 @@ def test_the_pushed_store_serves_the_redacted_text(redacted, tmp_path):
     assert "not pushed" in command(copy, "show", next(row["id"] for row in dropped if row["text"] is None))
     assert "tokens" in command(copy, "show", redacted.column("SELECT id FROM kept WHERE partition = 'mail'")[0])
     assert "intact" in command(copy, "verify")
+    with pytest.raises(UserError, match="duplicates is never pushed"):
+        there.sql("FROM overlap")
 
     command(copy, "export", "parquet", tmp_path / "out")
     assert not holders(tmp_path / "out")
