@@ -13,7 +13,7 @@ from data_assets.exports.megatron import write_megatron
 from data_assets.exports.nanotron import write_nanotron
 from data_assets.exports.parquet import write_parquet
 from data_assets.exports.threads import Threads
-from data_assets.loading.choices import tokenizer_name
+from data_assets.loading.arguments import tokenizer_name
 from data_assets.loading.freshness import Changes, outdated
 from data_assets.loading.phases import open_mixture
 from data_assets.loading.snapshot import Snapshot, documents_in, open_snapshot, require_split, splits_of

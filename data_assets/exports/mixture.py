@@ -65,7 +65,7 @@ def _buffers(
     mixture: MixtureSnapshot, windows: "MixtureWindows", seed: int, size: int
 ) -> Iterator[tuple[int, Integers]]:
     """The number of a phase, and about `size` tokens of it: a row for each document, with where it begins and ends."""
-    from data_assets.loading.shuffling import permutation, shuffle_key
+    from data_assets.loading.shuffle import permutation, shuffle_key
 
     done, lengths = dict.fromkeys(windows.partitions, 0), windows.tokens.lengths
     for number, (phase, shares) in enumerate(zip(mixture.phases, mixture.shares, strict=True), 1):

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from data_assets.errors import UserError
 from data_assets.loading.documents import Column, Documents, FileSizes, Frame
 from data_assets.loading.read_ahead import Block, Indexes, MappedBlocks, RemoteBlocks
-from data_assets.loading.shuffling import Pieces, Stream, permutation, shuffle_key
+from data_assets.loading.shuffle import Pieces, Stream, permutation, shuffle_key
 from data_assets.loading.snapshot import Snapshot, documents_in
 from data_assets.store.indexes import first_rows, page_bytes
 from data_assets.store.remote import RemoteObjects

@@ -11,7 +11,7 @@ from typing import Any
 import torch.distributed as dist
 
 from data_assets.errors import UserError
-from data_assets.loading.choices import whole_number
+from data_assets.loading.arguments import whole_number
 from data_assets.store.hashing import digest
 
 _GRACE_SECONDS = 10.0  # For a rank that is still busy with a loader of its own to come to the common one.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from data_assets.loading.documents import open_tokens
 from data_assets.loading.samples import IGNORED, Order, Samples
-from data_assets.loading.shuffling import Integers, Pieces, permutation, shuffle_key
+from data_assets.loading.shuffle import Integers, Pieces, permutation, shuffle_key
 from data_assets.loading.snapshot import Snapshot
 
 _BLOCK_GROUPS = 256

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from data_assets.entropy.tokens import BOS, BYTE_OFFSET, EOS, PAD
 from data_assets.errors import UserError
-from data_assets.loading.shuffling import Integers, Pieces, last_at_most
+from data_assets.loading.shuffle import Integers, Pieces, last_at_most
 from data_assets.loading.snapshot import Snapshot, documents_in, input_of, require_split, rows_in
 from data_assets.store import tables
 from data_assets.store.manifests import Part
@@ -175,7 +175,7 @@ class Column:
         """The pieces' values, framed, end to end."""
         values, rows, piece, at = np.empty(size_of(pieces), np.int32), self._documents.rows, 0, 0
         while True:
-            piece, at, _ = gather(pieces, piece, self._starts, rows, self._addresses, *self._frame, values, at)
+            piece, at = gather(pieces, piece, self._starts, rows, self._addresses, *self._frame, values, at)
             if piece == len(pieces):
                 return values
             if at == DAMAGED:
@@ -307,8 +307,8 @@ def gather(
     tail: int,
     out: NDArray[np.int32],
     at: int,
-) -> tuple[int, int, int]:
-    """Fill `out` from `at` on. Returns the piece, the place and the file at which it stopped for want of a mapping."""
+) -> tuple[int, int]:
+    """Fill `out` from `at` on. Returns the piece and the place at which it stopped for want of a mapping."""
     found = np.empty((4, _AHEAD), np.int64)
     for piece in range(first_piece, len(pieces)):
         turn = (piece - first_piece) % _AHEAD
@@ -316,9 +316,9 @@ def gather(
             _find(pieces[piece : piece + _AHEAD], file_starts, rows, addresses, found)
         begin, end, file, low, high = pieces[piece, 1], pieces[piece, 2], found[0, turn], found[1, turn], found[2, turn]
         if not addresses[file, 0]:
-            return piece, at, file
+            return piece, at
         if not 0 <= low <= high <= addresses[file, 3]:
-            return piece, DAMAGED, file
+            return piece, DAMAGED
 
         stop = at + end - begin
         if head:
@@ -345,4 +345,4 @@ def gather(
         for index in range(count, len(into)):
             into[index] = tail
         at = stop
-    return len(pieces), at, 0
+    return len(pieces), at

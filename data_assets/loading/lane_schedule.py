@@ -14,7 +14,7 @@ from itertools import accumulate
 import numpy as np
 from numba import njit
 
-from data_assets.loading.shuffling import Integers
+from data_assets.loading.shuffle import Integers
 
 _SLOTS = 64
 _BITS = 31  # Of a share.

@@ -23,11 +23,12 @@ from data_assets.loading.blocks import BlockStream, Cut
 from data_assets.loading.distributed import Sharding
 from data_assets.loading.documents import Tokens, size_of
 from data_assets.loading.lane_schedule import LaneSchedule, own_samples
+from data_assets.loading.mix import quotas
 from data_assets.loading.mixture_windows import MixtureWindows
 from data_assets.loading.phases import MixtureSnapshot
 from data_assets.loading.records import Records
 from data_assets.loading.samples import IGNORED, Order, Samples
-from data_assets.loading.shuffling import Integers, Pieces, last_at_most, quotas
+from data_assets.loading.shuffle import Integers, Pieces, last_at_most
 from data_assets.loading.snapshot import Snapshot
 from data_assets.loading.windows import Windows, fill_rows
 

@@ -18,7 +18,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from data_assets.errors import UserError
-from data_assets.loading.choices import whole_number
+from data_assets.loading.arguments import whole_number
 from data_assets.loading.distributed import Sharding, called_by_accelerate, require_same_order, require_single_sharding
 from data_assets.loading.freshness import OutdatedWarning
 from data_assets.loading.lanes import Lanes

@@ -14,7 +14,7 @@ import numpy as np
 from data_assets.loading.documents import open_tokens
 from data_assets.loading.phases import MixtureSnapshot, Phase
 from data_assets.loading.samples import IGNORED, Order, Samples
-from data_assets.loading.shuffling import Integers
+from data_assets.loading.shuffle import Integers
 from data_assets.loading.snapshot import Snapshot
 from data_assets.loading.windows import fill_rows
 from data_assets.mixtures.schedule import Schedule
@@ -66,12 +66,6 @@ class MixtureWindows(Samples):
 
     def _runs(self, first: int, count: int) -> Iterator[tuple[Phase, str, int, int, Sequence[int]]]:
         """Rows that follow one another in a stream: their phase, partition, first token, length and places."""
-        for number, name, row, length, places in self._turns(first, count):
-            phase = self._phases[number]
-            yield phase, name, self._starts[number][name] + row * phase.seq_len, length, places
-
-    def _turns(self, first: int, count: int) -> Iterator[tuple[int, str, int, int, Sequence[int]]]:
-        """The same by the phase's number, and the partition's rows before them in that phase."""
         for number, (phase, schedule, base) in enumerate(
             zip(self._phases, self._schedules, self._first_rows, strict=True)
         ):
@@ -79,4 +73,4 @@ class MixtureWindows(Samples):
             for low, high, length in ((base, base + whole, phase.seq_len), (base + whole, base + phase.rows, rest)):
                 low, high = max(low, first), min(high, first + count)
                 for name, row, places in schedule.runs(low - base, range(low - first, high - first)):
-                    yield number, name, row, length, places
+                    yield phase, name, self._starts[number][name] + row * phase.seq_len, length, places

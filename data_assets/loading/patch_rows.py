@@ -19,7 +19,7 @@ from data_assets.entropy.rules import limit_lengths
 from data_assets.entropy.tokens import EOS
 from data_assets.loading.documents import Column, FileSizes, byte_column
 from data_assets.loading.samples import Order, Samples
-from data_assets.loading.shuffling import Integers, Pieces, Stream, shuffle_key
+from data_assets.loading.shuffle import Integers, Pieces, Stream, shuffle_key
 from data_assets.loading.snapshot import Snapshot, input_of
 
 _SEGMENT_ROWS = 64  # At the least. Each segment may end with a short row.

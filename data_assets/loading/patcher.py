@@ -13,7 +13,7 @@ from data_assets.entropy.rules import PatchRule, patch_lengths, read_patcher
 from data_assets.entropy.scorers import Scorer, load_scorer
 from data_assets.entropy.tokens import byte_tokens, column_of
 from data_assets.errors import UserError, suggest
-from data_assets.loading.choices import built_partitions
+from data_assets.loading.arguments import built_partitions
 from data_assets.store.layout import Store
 from data_assets.store.manifests import Manifest
 from data_assets.store.refs import Node

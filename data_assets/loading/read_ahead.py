@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from data_assets.errors import UserError
 from data_assets.loading.documents import Column, Documents, Frame
-from data_assets.loading.shuffling import Integers, Pieces
+from data_assets.loading.shuffle import Integers, Pieces
 from data_assets.store.indexes import Index, Pages, index_role, read_index
 from data_assets.store.manifests import Part
 from data_assets.store.objects import File

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from data_assets.errors import UserError, suggest
-from data_assets.loading.choices import (
+from data_assets.loading.arguments import (
     built_partitions,
     covers,
     partition_names,
@@ -310,7 +310,7 @@ class StoreReader:
         """A loader over the first of `assets` that is built for all the partitions, or else over the last."""
         from data_assets.loading.distributed import sharding_of
         from data_assets.loading.loader import Loader
-        from data_assets.loading.shuffling import quotas
+        from data_assets.loading.mix import quotas
 
         self._refuse_unknown(settings["loader"], unknown)
         sharding = sharding_of(batch_size, rank, world_size, epochs)

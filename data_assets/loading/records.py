@@ -13,7 +13,7 @@ from data_assets.errors import UserError, suggest
 from data_assets.loading.documents import FileSizes, byte_column
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.samples import Order, Samples
-from data_assets.loading.shuffling import Pieces
+from data_assets.loading.shuffle import Pieces
 from data_assets.loading.snapshot import Snapshot
 
 _CUT = 64  # Documents are found this many at a time, which takes little longer than one.

@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from data_assets.errors import UserError
 from data_assets.loading.blocks import BlockDocuments, BlockStream
 from data_assets.loading.documents import Documents, FileSizes
-from data_assets.loading.shuffling import Integers, Mix, Stream, shuffle_key
+from data_assets.loading.mix import Mix
+from data_assets.loading.shuffle import Integers, Stream, shuffle_key
 from data_assets.loading.snapshot import Snapshot
 from data_assets.mixtures.weights import Weights
 

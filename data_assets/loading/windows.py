@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from data_assets.loading.documents import open_tokens
 from data_assets.loading.samples import IGNORED, Order, Samples
-from data_assets.loading.shuffling import Integers, Pieces
+from data_assets.loading.shuffle import Integers, Pieces
 from data_assets.loading.snapshot import Snapshot
 
 _STRETCH = 64  # Positions are written so many at a time: a loop whose length keeps changing is mispredicted.

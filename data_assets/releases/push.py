@@ -19,8 +19,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from data_assets.errors import UserError, suggest
-from data_assets.releases import withholding
-from data_assets.releases.withholding import SENT_ROLES, TEXT_KINDS
+from data_assets.releases import redaction
+from data_assets.releases.redaction import SENT_ROLES, TEXT_KINDS
 from data_assets.store.bucket import Bucket
 from data_assets.store.copies import LATEST_NAME, NEVER_PUSHED, PACK_SUFFIX, pack
 from data_assets.store.durable import locked
@@ -88,7 +88,7 @@ def push(
         by_asset = defaultdict(list)
         for node, manifest in manifests.items():
             listed = [sent.get((node, index), part.files) for index, part in enumerate(manifest.parts)]
-            by_asset[node.asset].append(withholding.without_examples(manifest, listed))
+            by_asset[node.asset].append(redaction.without_examples(manifest, listed))
         packs = dict(zip(by_asset, threads.map(sender.send_bytes, map(pack, by_asset.values())), strict=True))
         list(threads.map(sender.send, release.files.values()))
 
@@ -160,8 +160,8 @@ class _Sender:
             return [partial(self._whole, part, bool(manifest.partition)) for part in manifest.parts]
         if not (selection := all_.get(Node("selection", manifest.partition))):
             raise UserError("without `selection`, it is unknown which text may travel. Build it, and release again.")
-        steps = withholding.before_last_map(self._store.manifests.lineage(selection))
-        quoting = {ANNOTATION + step.asset.name for step in steps if withholding.may_quote(step)}
+        steps = redaction.before_last_map(self._store.manifests.lineage(selection))
+        quoting = {ANNOTATION + step.asset.name for step in steps if redaction.may_quote(step)}
         return [
             partial(self._text, part, SENT_ROLES[manifest.asset], last if steps else None, quoting)
             for part, last in zip(manifest.parts, selection.parts, strict=True)
@@ -182,9 +182,9 @@ class _Sender:
                 continue
             if mapped and role == "documents":
                 inputs = {name: each for name, each in mapped.files.items() if name in KEPT_ROLES}
-                files[role] = self._make(withholding.write_last_text, inputs)
+                files[role] = self._make(redaction.write_last_text, inputs)
             elif role in quoting:
-                files[role] = self._make(withholding.write_numbers, {"column": file})
+                files[role] = self._make(redaction.write_numbers, {"column": file})
             else:
                 files[role] = self.send(file)
         return files

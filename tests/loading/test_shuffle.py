@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data_assets.loading.shuffling import Mix, Stream, permutation, shuffle_key
+from data_assets.loading.mix import Mix
+from data_assets.loading.shuffle import Stream, permutation, shuffle_key
 from tests.support.loading import KINDS, loader_of, samples_of
 
 
