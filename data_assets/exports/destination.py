@@ -48,8 +48,11 @@ class Destination:
     def __init__(self, location: str) -> None:
         try:
             self._fs, root = fsspec.core.url_to_fs(location)
+            is_local = isinstance(self._fs, LocalFileSystem)
+            if is_local and ".." in Path(root).parts:  # Or a trainer's settings would depend on the current folder.
+                root = str(Path(root).resolve())
             self._root: str = root.rstrip("/") or "/"
-            self.folder = Path(root) if isinstance(self._fs, LocalFileSystem) else None
+            self.folder = Path(root) if is_local else None
             self._earlier_export()
         except (UserError, OSError):
             raise

@@ -23,6 +23,13 @@ def test_a_folder_with_someone_elses_file_is_left_alone(built, tmp_path, name):
     assert contents(tmp_path) == {name: b'{"files": []}'}
 
 
+def test_a_trainers_paths_do_not_lead_through_the_current_folder(built, tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    assert run_export(built, "nanotron", "../out").url == str(tmp_path / "out")
+    assert (tmp_path / "out/train/00000.ds.metadata").read_text().startswith(f"{tmp_path}/out/tokenizer|")
+
+
 def test_an_earlier_export_is_replaced_whole_unless_files_were_added(built, tmp_path):
     out = tmp_path / "odd [name]*"
     run_export(built, "parquet", out)
