@@ -9,10 +9,12 @@ from pathlib import PurePath
 import yaml
 
 from data_assets.loading.snapshot import Snapshot
-from data_assets.store.credentials import without_secrets
+from data_assets.store.copies import public_settings
 from data_assets.store.manifests import Manifest, total_counts
 
 Lineage = Mapping[str, Manifest]
+# Sources have their own table. Where a step does not apply, `partitions` is all the settings that it has.
+_UNLISTED = ("path", "hub", "partitions")
 
 
 def provenance(snapshot: Snapshot) -> list[str]:
@@ -52,8 +54,8 @@ def _recipe(lineages: Sequence[Lineage]) -> Iterator[str]:
     for lineage in lineages:
         recipe = {}
         for asset in _in_order(lineage):
-            settings = without_secrets(lineage[asset].recipe.settings)
-            if shown := {name: value for name, value in settings.items() if value and name not in ("path", "hub")}:
+            settings = public_settings(lineage[asset])
+            if shown := {name: value for name, value in settings.items() if value and name not in _UNLISTED}:
                 recipe[str(asset)] = shown
         partitions[yaml.safe_dump(recipe, sort_keys=False)].append(lineage["raw"].partition)
     yield "\n## Recipe\n\nThe settings of each stage, in order. Those that are not listed have their defaults."

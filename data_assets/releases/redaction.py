@@ -11,8 +11,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from data_assets.store import tables
-from data_assets.store.copies import NEVER_PUSHED
-from data_assets.store.credentials import without_secrets
+from data_assets.store.copies import NEVER_PUSHED, public_settings
 from data_assets.store.manifests import Manifest, Part
 from data_assets.store.objects import File
 from data_assets.store.side_files import ANNOTATION, TEXT_COLUMNS
@@ -63,7 +62,7 @@ def without_examples(manifest: Manifest, listed: Sequence[dict[str, File]]) -> M
     quotes = manifest.asset.kind == "steps"
     return replace(
         manifest,
-        recipe=replace(manifest.recipe, settings=without_secrets(manifest.recipe.settings)),
+        recipe=replace(manifest.recipe, settings=public_settings(manifest)),
         report={} if quotes else manifest.report,
         verdicts=[
             # An error's message may quote the value that caused it.

@@ -13,6 +13,7 @@ import msgspec
 import zstandard
 
 from data_assets.errors import UserError
+from data_assets.store.credentials import without_secrets
 from data_assets.store.hashing import canonical_json, hash_bytes
 from data_assets.store.manifests import LostManifestError, Manifest, Manifests
 from data_assets.store.objects import File, Objects
@@ -42,6 +43,11 @@ class CopiedObjects(Objects):
         if hash_bytes(data := self.present(file).read_bytes()) != file.hash:
             raise absent(self.path(file))
         return data
+
+
+def public_settings(manifest: Manifest) -> dict[str, Any]:
+    """With no credentials, nor the hash that a step keeps of its own: guesses could be tested against that."""
+    return {name: value for name, value in without_secrets(manifest.recipe.settings).items() if name != "credentials"}
 
 
 def pack(manifests: Iterable[Manifest]) -> bytes:

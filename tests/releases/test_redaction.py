@@ -8,12 +8,15 @@ import zstandard
 
 from data_assets import open_store
 from data_assets.errors import UserError
+from data_assets.store.hashing import digest
+from data_assets.store.refs import Node
 from tests.support.loading import samples_of
 from tests.support.releasing import command, publish
 from tests.support.text import prose
 from tests.support.workspace import Workspace
 
-SECRET = re.compile(rb"(?i)private\d+@|hunter2")
+KEY_HASH = digest({"api_key": "hunter2"})
+SECRET = re.compile(rb"(?i)private\d+@|hunter2|" + KEY_HASH.encode())
 STEPS = """
 def tidy(text, api_key):
     return None if text.startswith("DROP") else text.strip()
@@ -73,6 +76,7 @@ def holders(folder):
 
 def test_no_pushed_file_holds_text_from_before_a_map_or_a_credential(redacted):
     assert holders(redacted.store.root) >= {".parquet", ".json"}
+    assert KEY_HASH in redacted.store.current(Node("steps/tidy", "mail")).recipe.settings.values()
     assert not holders(redacted.root / "copy")
     release = redacted.store.releases.get("v1")
     assert open_store(redacted.root / "copy")._store.objects.read(release.files["steps.py"]).decode() == STEPS
@@ -110,7 +114,8 @@ def test_the_card_states_the_sources_the_recipe_and_the_funnel(redacted, tmp_pat
         *[("private", 50, 0), ("head", 50, 0), ("late", 40, 10), ("selection", 40, 0)],
     ]
     assert "| mail | mail |  | 1 |" in card and "map: redact_pii" in card and "release v1" in card
-    assert "hunter2" not in card and str(redacted.root) not in card
+    assert not SECRET.search(card.encode()) and str(redacted.root) not in card
+    assert re.findall(r"steps/(\w+):", card.partition("For plain:")[2]) == ["early", "head", "late"]
 
 
 @pytest.mark.slow
