@@ -57,6 +57,7 @@ def _steps(component: Spec | None) -> list[Spec]:
 # SentencePiece's BPE, as Llama 2 and Mistral have it: a whole text is one word, in which a mark stands for a space.
 
 _MARK = "▁"
+_MOST_ADDED_BYTES = 8000  # At about twice this, Arrow's search for them becomes far slower than `tokenizers`.
 _PREPEND = {"type": "Prepend", "prepend": _MARK}
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": _MARK}
 _METASPACE = {"type": "Metaspace", "replacement": _MARK, "split": False}
@@ -79,6 +80,7 @@ def _metaspace_pipeline(model: Spec, normalizers: list[Spec], splitters: list[Sp
     # An added token's spaces may be written as marks, or be the one that goes before a text. The rest must be there.
     parts = [max(token.replace(_MARK, " ").split(" "), key=len) for token in added]
     _require(all(map(str.strip, parts)), "an added token is white space")
+    _require(len("".join(parts).encode()) <= _MOST_ADDED_BYTES, "it has too many added tokens")
     pattern = "|".join("".join(f"\\x{{{ord(character):x}}}" for character in part) for part in parts)
 
     def describe(character: str) -> Character:

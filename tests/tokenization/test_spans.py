@@ -104,6 +104,15 @@ def test_sentencepiece_bpe_with_added_tokens_that_are_not_special(form):
     assert_same_ids(tokenizer, ["the", *TEXTS, "e▁a"])
 
 
+def test_thousands_of_added_tokens_are_not_searched_for_by_pattern(tmp_path):
+    tokenizer = assembled("BPE", *SENTENCEPIECE["first"], byte_fallback=True)
+    tokenizer.add_tokens(added := [chr(0x4E00 + number) + "語本" for number in range(2000)])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    encoder = Encoder(tmp_path)
+    assert encoder.method != "spans"
+    assert_same_ids(tokenizer, [f"a{added[7]} b", *prose(2)], encoder)
+
+
 def test_the_sample_of_a_shard_has_ids_to_compare_where_a_text_is_one_word(tmp_path):
     tokenizer = assembled("BPE", *SENTENCEPIECE["legacy"], byte_fallback=True)
     tokenizer.add_tokens([tokenizers.AddedToken(added := "[a, long, added, token]", lstrip=True, normalized=False)])
