@@ -7,7 +7,7 @@ from typing import Any
 
 from data_assets import plots
 from data_assets.config.project import Config
-from data_assets.engine.asset import Asset, Document, Section
+from data_assets.engine.asset import Asset, Document, Rows, Section
 from data_assets.engine.checks import Bounds, Check, bounded
 from data_assets.engine.context import Context, Output
 from data_assets.engine.work import Unit
@@ -126,6 +126,10 @@ class Chunks(Asset):
             parts = read(context.partition)
         own = [part for part in parts if part.report["partition"] == context.partition]
         return Output(own, {"reader_revision": READER_REVISION})
+
+    def details(self, manifest: Manifest) -> dict[str, Rows]:
+        reasons = manifest.breakdown("left_out").items()
+        return {"left out inside files": [{"left out inside files": why, "entries": count} for why, count in reasons]}
 
     def plots(self, manifest: Manifest) -> Iterator[tuple[str, plots.Plot]]:
         from data_assets.store.tables import read_parquet

@@ -201,3 +201,4 @@ def test_a_file_with_no_page_still_counts_its_records(corpus):
     corpus.configure(validation_fraction=0.5)
     assert corpus.source().rows("text") == []
     assert corpus.manifest("chunks[data]").counts["left_out:request record"] == 1
+    assert ["data", "request", "record", "1"] in map(str.split, corpus.run("status").stdout.splitlines())
