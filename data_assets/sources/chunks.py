@@ -170,11 +170,11 @@ def read_source(context: Context, config: Config, files: Sequence[SourceFile], r
         decoding = decoding_of(source, archives=any(format_of(file.path).is_archive for file in group))
         reading, size = Reading(key, decoding, held_out, root), sum(map(expected_bytes, group))
         unit_key = digest("chunks", READER_VERSION, key, decoding, held_out, group)
-        earlier = receipts.get(unit_key)  # It stands, unless the revision would change it.
+        unrevised = earlier = receipts.get(unit_key)  # It stands, unless the revision would change it.
         if not earlier or read_differently(group, decoding, earlier.parts, context.store.objects):
             earlier = receipts.get(unit_key := digest(unit_key, READER_REVISION))
-        # A large file that an earlier release read whole keeps those chunks for as long as it does not change.
-        if not earlier and len(group) == 1 and (step := range_bytes(group[0], decoding)):
+        # A large file that an earlier release read whole is read so until it changes, and so keeps its chunks.
+        if not (earlier or unrevised) and len(group) == 1 and (step := range_bytes(group[0], decoding)):
             planned.append(LargeFile(digest(unit_key, "ranges", step), reading, group[0], step))
         else:
             planned.append(Unit(unit_key, partial(write_chunks, reading, group), size=size))
