@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 import tokenizers
 
+_HIDDEN = "\uffff {} \uffff"
+
 
 class _Model(msgspec.Struct):
     type: str = ""
@@ -32,6 +34,12 @@ def load_reference(folder: Path) -> tokenizers.Tokenizer:
     return _load(_hide(tokenizer.to_str().encode(), reachable)) if reachable else tokenizer
 
 
+def token_name(reference: tokenizers.Tokenizer, token: int) -> str:
+    """As the saved tokenizer has it."""
+    before, after = _HIDDEN.split("{}")
+    return (reference.id_to_token(token) or "?").removeprefix(before).removesuffix(after)
+
+
 def _load(saved: bytes) -> tokenizers.Tokenizer:
     tokenizer = tokenizers.Tokenizer.from_buffer(saved)
     tokenizer.encode_special_tokens = True
@@ -43,7 +51,7 @@ def _load(saved: bytes) -> tokenizers.Tokenizer:
 def _hide(saved: bytes, texts: set[str]) -> bytes:
     """Give these tokens of the model names that no text has, and forget the merges that lead to or from them."""
     spec = msgspec.json.decode(saved)
-    model, names = spec["model"], {text: f"\uffff {text} \uffff" for text in texts}
+    model, names = spec["model"], {text: _HIDDEN.format(text) for text in texts}
     if model["type"] == "Unigram":
         pieces = [piece for piece in model["vocab"] if piece[0] in names]
         names = {text: names[text] for text, _ in pieces}

@@ -179,6 +179,7 @@ class Shards(Asset):
         from data_assets.store.tables import map_arrow, row_with_id
         from data_assets.tokenization.encoding import Encoder
         from data_assets.tokenization.offsets import token_starts
+        from data_assets.tokenization.reference import token_name
 
         shards, data, shown = next(iter(lineage.values())), document.text.encode(), document.shown
         row = row_with_id(map_arrow(store.objects.present(shards.parts[document.chunk].files["shards"])), document.id)
@@ -188,7 +189,7 @@ class Shards(Asset):
         encoder, ids = Encoder(store.objects.present(folder), fast=False), row["input_ids"][0].values.to_numpy()
         starts, _ = token_starts(encoder, pa.array([data[: len(shown) + _CONTEXT_BYTES].decode(errors="ignore")]))
         pieces = [
-            piece_of(shown, start, stop) or encoder.reference.id_to_token(int(token)) or "?"
+            piece_of(shown, start, stop) or token_name(encoder.reference, int(token))
             for token, (start, stop) in zip(ids, pairwise([*starts.tolist(), len(data)]), strict=False)
             if start < len(shown) or shown == data
         ]

@@ -100,3 +100,10 @@ def test_it_opens_few_chunks_and_tells_of_outdated_and_failed_builds(workspace, 
     workspace.write("data/new.jsonl", b'{"text": "new"}\nbroken\n')
     workspace.try_build("chunks")
     assert "failed few_rejects" in show(workspace, id_of(workspace, 1, "new.jsonl"))
+
+
+def test_a_special_token_has_its_own_name(workspace):
+    workspace.write("data/a.jsonl", [PLAIN])
+    tokenizer = {"t5": {"pretrained": "google-t5/t5-small"}}
+    workspace.configure(sources={"data": {"path": "data"}}, tokenizers=tokenizer, patches=False).build()
+    assert re.search(r"│</s>$", show(workspace, id_of(workspace, 1)), re.MULTILINE)

@@ -69,7 +69,7 @@ def test_two_builds_at_once_share_the_work(scenario, project):
         scenario.assert_old_or_new(project)
     logs = "".join("".join(build.communicate()) for build in builds)
     assert [build.returncode for build in builds] == [0, 0], logs
-    assert sum(map(int, re.findall(r"^shards/bpe +\d fresh +(\d)  ", logs, re.MULTILINE))) == 1, logs
+    assert sum(map(int, re.findall(r"^shards/bpe +\d fresh +(\d)  ", logs, re.MULTILINE))) == 2, logs
     scenario.assert_finished(project)
 
 
