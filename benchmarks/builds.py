@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import psutil
@@ -20,6 +21,7 @@ from data_assets.engine.workers import Workers, start_workers
 from data_assets.graph import open_project
 
 PARTITIONS = 300
+_REPEATS = 3
 
 
 class Cost(NamedTuple):
@@ -28,9 +30,11 @@ class Cost(NamedTuple):
 
 
 def commands(name: str, corpus: Path) -> None:
-    with harness.project(sources=harness.corpus_sources(corpus)) as config:
-        first = harness.data_assets(config, "build")
-        harness.print_row(name, first.seconds, first.peak_bytes / 1e9)
+    runs = []
+    for _ in range(_REPEATS):
+        with harness.project(sources=harness.corpus_sources(corpus)) as config:
+            runs.append(harness.data_assets(config, "build"))
+    harness.print_row(name, median(run.seconds for run in runs), median(run.peak_bytes for run in runs) / 1e9)
 
 
 def bare_events(config: Path) -> float:
@@ -89,7 +93,7 @@ def main() -> None:
     if options.only in (None, "commands"):
         helped = min(harness.run(sys.executable, "-m", "data_assets", "--help").seconds for _ in range(3))
         print(f"\n--help: {helped:.2f} s")
-        harness.print_header(["input", "first build, s", "peak GB"])
+        harness.print_header(["input", f"first build, median of {_REPEATS}, s", "peak GB"])
         for name, corpus, _ in shapes.inputs(options.corpus, None, [shapes.CORPUS, "1 MB"]):
             commands(name, corpus)
 

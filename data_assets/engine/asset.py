@@ -75,6 +75,7 @@ class Asset(ABC):
     external: Sequence[str] = ()  # Keys of the user's own Dagster assets that it reads.
     train_on: Sequence[str] | None = None  # For a fitted asset. Default: every partition.
     uses_gpu = False
+    uses_numba = False  # Local workers then share one start of it.
     headline: Sequence[str] = ("documents",)  # The counts that `status` shows for the asset,
     by_partition: Mapping[str, str] = {}  # and for each partition, by their headings.
 

@@ -76,8 +76,13 @@ class Build:
         with ExitStack() as stack:
             stack.enter_context(project.store.writing())
             claim(project.store, project.config)
-            wants_gpu = any(project.assets[node.asset].uses_gpu for node in self._plan.stale)
-            self._workers = self._borrowed or start_workers(project.config.compute, project.store, wants_gpu=wants_gpu)
+            stale = [project.assets[node.asset] for node in self._plan.stale]
+            self._workers = self._borrowed or start_workers(
+                project.config.compute,
+                project.store,
+                wants_gpu=any(asset.uses_gpu for asset in stale),
+                wants_numba=any(asset.uses_numba for asset in stale),
+            )
             if not self._borrowed:
                 stack.callback(self._workers.close)
             self._threads = ThreadPoolExecutor(min(_NODES_PER_SLOT * self._workers.slots, _MOST_NODES))

@@ -33,6 +33,7 @@ _STATS = (Column("tokens", "int32", "How many there are."), Column("finite", "bo
 
 class Entropies(Asset):
     kind = "entropies"
+    uses_numba = True
     description = "For each byte token, the entropy in nats of the model's prediction for the next one."
     upstream = ("byte_shards", "entropy_model")
     tables = (Table("entropies", (*KEYS, _VALUES)), Table("entropy_stats", (*KEYS, *_STATS), ("entropies",), _stats))

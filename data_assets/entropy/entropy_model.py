@@ -30,6 +30,7 @@ _CHECKPOINT_ENDINGS = (".json", ".safetensors", ".pth")
 
 class EntropyModel(FittedAsset):
     kind = "entropy_model"
+    uses_numba = True
     tables = (Table(kind, (Column("weights", "safetensors", "The next-byte model.", ("text",)),), is_view=False),)
 
     def __init__(self, config: Config, store: Store, name: str) -> None:

@@ -20,9 +20,9 @@ class Workers(Protocol):
         """End all work now. Futures that are not done fail."""
 
 
-def start_workers(compute: Compute, store: Store, *, wants_gpu: bool = False) -> Workers:
+def start_workers(compute: Compute, store: Store, *, wants_gpu: bool = False, wants_numba: bool = False) -> Workers:
     if not compute.ray:
-        return LocalWorkers(compute.workers, compute.gpus if wants_gpu else 0)
+        return LocalWorkers(compute.workers, compute.gpus if wants_gpu else 0, with_numba=wants_numba)
     from data_assets.engine.workers.ray_connection import connect
 
     connect(compute.ray, store)

@@ -32,7 +32,8 @@ _ALLOCATORS = {
 class ForkServer:
     """It starts on first need, and again if it has died. Its workers end with it, and it with this process."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, with_numba: bool) -> None:
+        self._with_numba = with_numba
         self._process: subprocess.Popen[bytes] | None = None
         self._pids: dict[Connection, int] = {}
         self._closed = False
@@ -61,9 +62,10 @@ class ForkServer:
                 raise stopped_error()
             if self._process is None:
                 self._socket, theirs = socket.socketpair()
+                code = f"from {__name__} import serve; serve({theirs.fileno()}, {self._with_numba})"
                 with theirs:
                     self._process = subprocess.Popen(
-                        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                        [sys.executable, "-P", "-c", code],
                         stdin=subprocess.DEVNULL,
                         stdout=2,  # Standard output is for results, whatever a library prints.
                         pass_fds=[theirs.fileno()],
@@ -90,12 +92,12 @@ class ForkServer:
                 self._pids.clear()
 
 
-def serve(descriptor: int) -> NoReturn:
+def serve(descriptor: int, with_numba: bool) -> NoReturn:
     """The server's whole life. A request is an environment for a new worker, or the id of one to end."""
     channel, pids = socket.socket(fileno=descriptor), set[int]()
     alive, held = os.pipe()
     collect_garbage_rarely()
-    _load_libraries()
+    _load_libraries(with_numba)
     with suppress(ConnectionError):
         while (message := socket.recv_fds(channel, _MESSAGE_BYTES, 1))[0]:
             if isinstance(request := json.loads(message[0]), int):
@@ -113,14 +115,21 @@ def serve(descriptor: int) -> NoReturn:
     os._exit(0)
 
 
-def _load_libraries() -> None:
-    """Those that nearly every unit needs."""
+def _load_libraries(with_numba: bool) -> None:
     import pyarrow as pa
 
     import data_assets.store.sql  # noqa: F401
 
     pa.array([0])  # The first one imports pandas.
+    if with_numba:
+        import numba
+
+        numba.njit(cache=True)(_nothing)()  # Numba loads most of itself for the first call.
     gc.freeze()  # A collection would otherwise copy the pages that workers share.
+
+
+def _nothing() -> None:
+    pass
 
 
 def _kill(pids: set[int]) -> None:

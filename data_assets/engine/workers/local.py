@@ -61,13 +61,13 @@ class _Worker(threading.Thread):
 
 
 class LocalWorkers:
-    def __init__(self, cores: int | None, gpus: int | None) -> None:
+    def __init__(self, cores: int | None, gpus: int | None, *, with_numba: bool = False) -> None:
         self._cores = cores or default_workers()
         self._gpus = [] if gpus == 0 else visible_gpus()[: gpus_to_use(gpus, len(visible_gpus()), "this machine")]
         self.slots = max(self._cores, len(self._gpus))
         self._waiting: dict[Needs, _Waiting] = {}
         self._workers: list[_Worker] = []
-        self._server = ForkServer()
+        self._server = ForkServer(with_numba=with_numba)
         self._closed = False
         self._lock = threading.Lock()
 
