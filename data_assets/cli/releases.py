@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
-from data_assets.cli.display import console, table
+from data_assets.cli.display import console, some_of, table
 from data_assets.store.layout import Store
 from data_assets.store.manifests import total_counts
 from data_assets.terminal import printable
@@ -44,8 +44,7 @@ def print_differences(differences: Sequence["Difference"]) -> None:
         for setting in each.settings:
             settings[_described(**setting)].append(each.partition)
     for text, partitions in settings.items():
-        more = f" and {len(partitions) - _NAMED_PARTITIONS:,} more" * (len(partitions) > _NAMED_PARTITIONS)
-        where = f" (in {', '.join(partitions[:_NAMED_PARTITIONS])}{more})" * (len(partitions) < len(differences))
+        where = f" (in {some_of(partitions, _NAMED_PARTITIONS)})" * (len(partitions) < len(differences))
         lines.append(text + where)
     output = console()
     output.print(table(headers, rows, headers[1:]) if rows else "The documents and token counts are the same.")
