@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from data_assets.errors import UserError
 from data_assets.exports.job import ExportJob, Usage
-from data_assets.exports.shuffle import Rows, shuffled
+from data_assets.exports.shuffle import shuffled
 from data_assets.loading.patcher import stored_rule
 from data_assets.loading.snapshot import documents_in, input_of
+from data_assets.store.tables import Rows
 
 _MODEL_NAME = "transformer_100m"  # The folder that the trainer looks in unless told otherwise.
 _BATCH_ROWS = 1000

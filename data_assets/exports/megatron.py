@@ -12,9 +12,9 @@ import numpy as np
 from data_assets.exports.destination import Destination
 from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, tokenizer_of
 from data_assets.exports.mixture import describe_phases
-from data_assets.exports.shuffle import Rows
 from data_assets.exports.tokens import shuffled_tokens
 from data_assets.loading.snapshot import documents_in
+from data_assets.store.tables import Rows
 from data_assets.tokenization.report import TokenizerReport
 
 _TYPE_CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from data_assets.exports.job import ExportJob
-from data_assets.exports.shuffle import BLOCK_BYTES, BLOCKS_AHEAD, BUFFER_BYTES, Integers, Rows
+from data_assets.exports.shuffle import BLOCK_BYTES, BLOCKS_AHEAD, BUFFER_BYTES, Integers
 from data_assets.loading.phases import MixtureSnapshot
 from data_assets.loading.snapshot import documents_in
 from data_assets.mixtures.report import SPLIT, MixtureReport
 from data_assets.mixtures.schedule import Schedule
 from data_assets.slicing import row_ranges
+from data_assets.store.tables import Rows
 
 if TYPE_CHECKING:
     from data_assets.loading.mixture_windows import MixtureWindows

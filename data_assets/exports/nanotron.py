@@ -13,9 +13,9 @@ from data_assets.errors import UserError
 from data_assets.exports.destination import Destination
 from data_assets.exports.job import ExportJob, Usage, copy_tokenizer, tokenizer_of
 from data_assets.exports.mixture import describe_phases, mixed_tokens
-from data_assets.exports.shuffle import Rows
 from data_assets.exports.tokens import shuffled_tokens
 from data_assets.mixtures.report import SPLIT
+from data_assets.store.tables import Rows
 from data_assets.tokenization.report import TokenizerReport
 
 _FILE_BYTES = 1 << 30

@@ -22,6 +22,7 @@ from data_assets.exports.job import ExportJob
 from data_assets.slicing import row_ranges
 from data_assets.store import tables
 from data_assets.store.objects import File
+from data_assets.store.tables import Rows
 
 Result = TypeVar("Result")
 Integers = NDArray[np.int64]
@@ -32,24 +33,6 @@ BUFFER_BYTES = 64 << 20
 BLOCK_BYTES = 2 << 20  # It stays in the processor's cache until it is written.
 _ROW_BYTES = 8  # What a row counts beside its values, so that a run of empty documents ends too.
 BLOCKS_AHEAD = 4
-
-
-class Rows(NamedTuple):
-    """A list or string column: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
-
-    values: NDArray[Any]
-    offsets: Integers
-
-    def as_binary(self) -> pa.Array:
-        """Arrow copies a list number by number, but a string at once."""
-        buffers = [None, pa.py_buffer(self.offsets * self.values.itemsize), pa.py_buffer(self.values)]
-        return pa.Array.from_buffers(pa.large_binary(), len(self.offsets) - 1, buffers)
-
-    @staticmethod
-    def from_binary(column: pa.Array, dtype: np.dtype[Any]) -> "Rows":
-        _, ends, data = column.buffers()
-        offsets = np.frombuffer(ends, np.int64, len(column) + 1) // dtype.itemsize
-        return Rows(np.frombuffer(data, dtype, offsets[-1]), offsets)
 
 
 def shuffled(

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from data_assets.exports.job import ExportJob, tokenizer_of
-from data_assets.exports.shuffle import Rows, shuffled
+from data_assets.exports.shuffle import shuffled
 from data_assets.loading.snapshot import documents_in
 from data_assets.store.manifests import Manifest
+from data_assets.store.tables import Rows
 from data_assets.tokenization.report import TokenizerReport
 
 

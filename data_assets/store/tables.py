@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -124,18 +124,30 @@ def text_hashes(batch: pa.RecordBatch) -> NDArray[np.uint64]:
     return np.frombuffer(column.buffers()[1] or b"", "<u8").reshape(-1, 2)[column.offset : column.offset + len(column)]
 
 
-def take_rows(column: pa.Array, rows: Any) -> pa.Array:
-    """As `column.take(rows)`, for a column with no nulls.
+class Rows(NamedTuple):
+    """A list or string column: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
 
-    Arrow copies a list number by number but a string at once, so lists go as strings.
-    """
+    values: NDArray[Any]
+    offsets: NDArray[Any]
+
+    def as_binary(self) -> pa.Array:
+        """Arrow copies a list number by number, but a string at once."""
+        buffers = [None, pa.py_buffer(self.offsets * np.int64(self.values.itemsize)), pa.py_buffer(self.values)]
+        return pa.Array.from_buffers(pa.large_binary(), len(self.offsets) - 1, buffers)
+
+    @staticmethod
+    def from_binary(column: pa.Array, dtype: np.dtype[Any]) -> "Rows":
+        _, ends, data = column.buffers()
+        offsets = np.frombuffer(ends, np.int64, len(column) + 1) // dtype.itemsize
+        return Rows(np.frombuffer(data or b"", dtype, offsets[-1]), offsets)
+
+
+def take_rows(column: pa.Array, rows: Any) -> pa.Array:
+    """As `column.take(rows)`, for a column with no nulls, and faster for lists."""
     if not pa.types.is_list(column.type):
         return column.take(rows)
-    values, offsets = ragged(column)
-    buffers = [None, pa.py_buffer(offsets * np.int64(values.itemsize)), pa.py_buffer(values)]
-    _, ends, data = pa.Array.from_buffers(pa.large_binary(), len(column), buffers).take(rows).buffers()
-    taken = np.frombuffer(ends, np.int64, len(rows) + 1) // values.itemsize
-    return list_column(np.frombuffer(data, values.dtype, taken[-1]), taken)
+    listed = Rows(*ragged(column))
+    return list_column(*Rows.from_binary(listed.as_binary().take(rows), listed.values.dtype))
 
 
 def take_batch(batch: pa.RecordBatch, rows: Any) -> pa.RecordBatch:

@@ -149,14 +149,13 @@ def _enclose(
     """Rows of these lengths, each with `opening` before it and `closing` after."""
     if not opening and not closing:
         return values, lengths
-    ends = np.cumulative_sum(lengths * values.itemsize, include_initial=True)
-    rows = pa.Array.from_buffers(pa.large_binary(), len(lengths), [None, pa.py_buffer(ends), pa.py_buffer(values)])
+    rows = tables.Rows(values, np.cumulative_sum(lengths, include_initial=True)).as_binary()
     before, after, nothing = (
         pa.scalar(np.array(ids, values.dtype).tobytes(), rows.type) for ids in (opening, closing, ())
     )
     lengths = lengths + len(opening) + len(closing)
     joined = pc.binary_join_element_wise(before, rows, after, nothing)  # Many times faster than `np.insert`.
-    return np.frombuffer(joined.buffers()[2] or b"", values.dtype, lengths.sum()), lengths
+    return tables.Rows.from_binary(joined, values.dtype).values, lengths
 
 
 @lru_cache(maxsize=4)
